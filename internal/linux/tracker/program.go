@@ -2,7 +2,6 @@ package tracker
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -30,8 +29,8 @@ type layout struct {
 	sequence                          int16 // in struct gendisk
 }
 
-var kernelLayout = sync.OnceValues(func() (l layout, err error) {
-	spec, err := btf.LoadKernelSpec()
+func kernelLayout(types *btf.Cache) (l layout, err error) {
+	spec, err := types.Kernel()
 	if err != nil {
 		return l, fmt.Errorf("read the kernel's types: %w", err)
 	}
@@ -59,7 +58,7 @@ var kernelLayout = sync.OnceValues(func() (l layout, err error) {
 		*field.offset = int16(offset.Bytes())
 	}
 	return l, nil
-})
+}
 
 // offsetOf also looks into members that have no name.
 func offsetOf(members []btf.Member, name string) (btf.Bits, bool) {
@@ -87,12 +86,13 @@ func offsetOf(members []btf.Member, name string) (btf.Bits, bool) {
 //	struct record r = {rq->q->disk->diskseq, rq->__sector, rq->__data_len, rq->tag};
 //	if (bpf_map_lookup_elem(&disks, &r.disk)) bpf_ringbuf_output(&ring, &r, sizeof r, BPF_RB_NO_WAKEUP);
 func newProgram(disks, ring *ebpf.Map) (*ebpf.Program, error) {
-	at, err := kernelLayout()
+	types := btf.NewCache() // decoding the kernel's types is most of the work, and the loader needs them too
+	at, err := kernelLayout(types)
 	if err != nil {
 		return nil, err
 	}
 	const request, length, done, onStack = asm.R6, asm.R7, "done", -recordSize
-	return ebpf.NewProgram(&ebpf.ProgramSpec{
+	spec := &ebpf.ProgramSpec{
 		Name: "satchel_writes", Type: ebpf.Tracing, AttachType: ebpf.AttachTraceRawTp, AttachTo: tracepoint,
 		License: "Dual BSD/GPL", // the kernel lets only a GPL-compatible program read its structures
 		Instructions: asm.Instructions{
@@ -129,5 +129,11 @@ func newProgram(disks, ring *ebpf.Map) (*ebpf.Program, error) {
 			asm.Mov.Imm(asm.R0, 0).WithSymbol(done),
 			asm.Return(),
 		},
-	})
+	}
+	collection := &ebpf.CollectionSpec{Programs: map[string]*ebpf.ProgramSpec{spec.Name: spec}}
+	loaded, err := ebpf.NewCollectionWithOptions(collection, ebpf.CollectionOptions{Cache: types})
+	if err != nil {
+		return nil, err
+	}
+	return loaded.DetachProgram(spec.Name), nil
 }
