@@ -61,7 +61,7 @@ func (r durationRange) set(field *time.Duration, value string) error {
 	return nil
 }
 
-// ParseDuration reads "90s" and "1m30s", and also "1.5 minutes" and "2d".
+// ParseDuration reads every duration that Go does, such as "1m30s" and "0", and also "1.5 minutes" and "2d".
 func ParseDuration(text string) (time.Duration, error) {
 	if duration, err := time.ParseDuration(text); err == nil || fold(text) == "" {
 		return duration.Round(time.Millisecond), err

@@ -29,10 +29,13 @@ func (s *session) warnOfBarePod(pod *corev1.Pod) {
 // podsEvictedBy returns the pods that a manual move of a volume would evict. It serves only a warning,
 // so it skips what the operator may not read. Unlike workload.Reader.GroupOf, it needs no cache of the whole cluster.
 func (s *session) podsEvictedBy(ctx context.Context, move *v1alpha1.Move, resource kube.Image) (evicted []*corev1.Pod) {
+	ids := map[client.ObjectKey]volume.ID{}
 	idOf := func(claim client.ObjectKey) volume.ID {
-		pv, _ := workload.Reader{Reader: s}.VolumeOfClaim(ctx, claim)
-		id, _ := workload.Handle(pv)
-		return id
+		if _, known := ids[claim]; !known {
+			pv, _ := workload.Reader{Reader: s}.VolumeOfClaim(ctx, claim)
+			ids[claim], _ = workload.Handle(pv)
+		}
+		return ids[claim]
 	}
 	from, to := resource.ImageSpec(), move.Spec
 	sameNode := to.Node == from.Node || (to.Node == "" && to.Pool != "")

@@ -27,20 +27,23 @@ type candidate struct {
 	room             volume.Bytes
 }
 
-// bestFirst prefers a node on which the pods could start. Among those, another zone goes before all else.
-func bestFirst(a, b candidate) int {
+// byTier prefers a node on which the pods could start, and among those, one in another zone.
+func byTier(a, b candidate) int {
 	rank := func(flaw bool) int {
 		if flaw {
 			return 1
 		}
 		return 0
 	}
-	return cmp.Or(rank(a.barred)-rank(b.barred), rank(a.sameZone)-rank(b.sameZone),
-		a.dislike-b.dislike, cmp.Compare(b.room, a.room), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(rank(a.barred)-rank(b.barred), rank(a.sameZone)-rank(b.sameZone))
 }
 
-// crowdedLast goes through ordered candidates, and holds each crowded one back until the others that are as good in the
-// first two respects have had their turn. It asks about no more nodes than its caller takes.
+func bestFirst(a, b candidate) int {
+	return cmp.Or(byTier(a, b), a.dislike-b.dislike, cmp.Compare(b.room, a.room), cmp.Compare(a.Name, b.Name))
+}
+
+// crowdedLast goes through ordered candidates, and holds each crowded one back until the others of its tier have had
+// their turn. It asks about no more nodes than its caller takes.
 func crowdedLast(ordered []candidate, crowded func(*corev1.Node) bool) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		var held []candidate
@@ -50,7 +53,7 @@ func crowdedLast(ordered []candidate, crowded func(*corev1.Node) bool) iter.Seq[
 			} else if !yield(c) {
 				return
 			}
-			if next := ordered[i+1:]; len(next) > 0 && next[0].barred == c.barred && next[0].sameZone == c.sameZone {
+			if next := ordered[i+1:]; len(next) > 0 && byTier(c, next[0]) == 0 {
 				continue
 			}
 			for ; len(held) > 0; held = held[1:] {

@@ -161,8 +161,11 @@ func (o *Ownership) checkHandedOver(img storage.Image) error {
 // journalHasBase reports whether a request that was cut short has already moved a sealed copy's base from its file to
 // its journal. No other journal can be of the copy's generation, since a copy takes writes again only in a later one.
 func journalHasBase(img storage.Image) bool {
+	if img.State != volume.Sealed {
+		return false
+	}
 	record, err := journal.Inspect(img)
-	return img.State == volume.Sealed && err == nil && record.Shown.ID != 0 && record.Shown.Generation == img.Generation
+	return err == nil && record.Shown.ID != 0 && record.Shown.Generation == img.Generation
 }
 
 func addStandby(h *storage.Handle, p *pool.Pool, want volume.Image, pairing volume.Pairing) error {
