@@ -175,7 +175,9 @@ func (w *world) promises(n *node, images, standbys []*image) (total volume.Bytes
 		}
 	}
 	for _, img := range standbys {
-		total += w.record(n, img.ID).Spec.Size
+		// A kill between the growth of the file and of the record leaves the file's size as the one that counts.
+		size, _ := n.stat(img.ID)
+		total += max(size, w.record(n, img.ID).Spec.Size)
 	}
 	return total
 }
