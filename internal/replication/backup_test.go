@@ -20,6 +20,7 @@ import (
 	"github.com/satchel-csi/satchel/internal/linux/extent"
 	"github.com/satchel-csi/satchel/internal/replication"
 	"github.com/satchel-csi/satchel/internal/storage"
+	"github.com/satchel-csi/satchel/internal/storage/changes"
 	"github.com/satchel-csi/satchel/internal/storage/store"
 	"github.com/satchel-csi/satchel/internal/volume"
 	"github.com/satchel-csi/satchel/test/framework"
@@ -525,6 +526,27 @@ var leaving = map[string]func(f *fixture){
 		require.NoError(f.t, errors.Join(err, f.node.Discard(f.t.Context(), f.source.Ref())))
 	},
 	"failed over": func(f *fixture) { require.NoError(f.t, f.node.Quarantine(f.t.Context(), f.source.Ref())) },
+}
+
+func TestCopyThatEndsAfterItsVolumeHasGoneSavesNoMarks(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, sandbox.XFSDisk)
+	img, err := f.node.Pools.Find(f.source.ID)
+	require.NoError(t, err)
+	follow := func(place string) *changes.Cursor {
+		cursor, err := f.node.Changes.Follow(img, changes.Consumer{Place: place, ID: f.source.ID})
+		require.NoError(t, err)
+		cursor.Save()
+		return cursor
+	}
+	follow("interrupted").Park()
+	first, second := follow("first"), follow("second")
+	require.FileExists(t, f.marksPath())
+
+	leaving["failed over"](f)
+	first.Park()
+	second.Drop()
+	require.NoFileExists(t, f.marksPath())
 }
 
 func TestVolumeMayGoWhileItIsUploaded(t *testing.T) {

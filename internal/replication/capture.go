@@ -53,10 +53,10 @@ func (e *Engine) Capture(ctx context.Context, owner hold.Owner, requests []Reque
 	return holds, err
 }
 
-// Retire ends the captures of a copy that will never be live again, and drops its lasting marks. Its holds stay.
+// Retire ends the captures of a copy that will never be live again, and drops its marks. Its holds stay.
 func (e *Engine) Retire(img storage.Image) {
 	e.stopCaptures(func(source storage.Image) bool { return source.ID == img.ID && source.Pool == img.Pool })
-	e.changes.DropBookmarks(img)
+	e.changes.Retire(img)
 }
 
 func (e *Engine) stopCaptures(match func(storage.Image) bool) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/satchel-csi/satchel/internal/linux/extent"
-	"github.com/satchel-csi/satchel/internal/storage"
 	"github.com/satchel-csi/satchel/internal/volume"
 )
 
@@ -94,21 +93,4 @@ func (c *Cursor) Bookmark() {
 		w.flushed = flush(w.image) == nil // the marks then outlast a reboot
 	}
 	w.save()
-}
-
-// DropBookmarks drops those of one copy of an image, for all targets.
-func (t *Tracker) DropBookmarks(img storage.Image) {
-	var bookmarks []*Cursor
-	t.mu.Lock()
-	if w := t.watches[imageKey{img.Pool, img.ID}]; w != nil {
-		for _, c := range w.cursors {
-			if c.isBookmark() {
-				bookmarks = append(bookmarks, c)
-			}
-		}
-	}
-	t.mu.Unlock()
-	for _, b := range bookmarks {
-		b.Drop()
-	}
 }

@@ -65,6 +65,7 @@ func (t *Tracker) Follow(img storage.Image, consumer Consumer) (*Cursor, error) 
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	w.retired = false // the volume has come back to this pool
 	c := w.cursors[consumer]
 	if c == nil {
 		c = &Cursor{w: w, consumer: consumer}
@@ -236,7 +237,9 @@ func (c *Cursor) Park() {
 
 func (c *Cursor) park() {
 	keep := keepParked
-	if c.isBookmark() {
+	if c.w.retired {
+		keep = 0
+	} else if c.isBookmark() {
 		keep = time.Until(c.bookmarked.Add(keepBookmark))
 	}
 	var expiry *time.Timer
@@ -285,6 +288,30 @@ func (t *Tracker) DropParked(match func(source volume.ID, consumer Consumer) boo
 			c.dropIf(func() bool { return c.expiry != nil })
 		}
 	}
+}
+
+// Retire drops the marks of an image that will never be live again. A copy that still runs keeps its cursor until it
+// ends, but nothing is saved any more: a file of marks would outlast the image.
+func (t *Tracker) Retire(img storage.Image) {
+	w := t.lockWatch(img, false)
+	if w == nil {
+		return
+	}
+	defer w.io.Unlock()
+	t.mu.Lock()
+	w.retired = true
+	for consumer, c := range w.cursors {
+		if c.expiry != nil {
+			c.stopExpiry()
+			delete(w.cursors, consumer)
+		}
+	}
+	t.mu.Unlock()
+	if w.saved {
+		w.removeSaved()
+	}
+	w.saved = false
+	w.endIfUnused()
 }
 
 // endIfUnused needs io.

@@ -48,6 +48,9 @@ func (w *watch) save() {
 
 // saveUpTo saves a bookmark with more ranges than that as one that needs a sweep.
 func (w *watch) saveUpTo(ranges int) {
+	if w.retired {
+		return
+	}
 	w.saved = true
 	data, err := encode(w.describe(ranges))
 	if err == nil {

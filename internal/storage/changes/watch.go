@@ -40,6 +40,8 @@ type watch struct {
 	// Tracker.mu guards these. tap is nil while the image is detached.
 	tap     *tap
 	cursors map[Consumer]*Cursor
+	// retired is set once the image will never be live again. A change also takes io, so either lock allows a read.
+	retired bool
 }
 
 // stamp changes when a file is written or replaced.
