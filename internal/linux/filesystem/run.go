@@ -47,13 +47,23 @@ func run(ctx context.Context, file *os.File, program string, args ...string) (st
 		zap.Duration("took", time.Since(start)), zap.String("output", text), zap.Error(err))
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s", program, err, strings.Join(strings.Fields(text), " "))
-		for _, cause := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS} {
-			if strings.Contains(strings.ToLower(text), cause.Error()) {
-				return text, diskError{err, cause}
-			}
+		if cause, blamed := diskCause(text); blamed {
+			return text, diskError{err, cause}
 		}
 	}
 	return text, err
+}
+
+// diskCause returns the disk's error that a program's output names.
+func diskCause(output string) (cause syscall.Errno, blamed bool) {
+	output = strings.ToLower(output)
+	for _, cause := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS} {
+		if strings.Contains(output, cause.Error()) {
+			return cause, true
+		}
+	}
+	// e2fsck can lose the cause of a failed write, and then gives "Success" as the reason.
+	return syscall.EIO, strings.Contains(output, "error writing block")
 }
 
 // diskError is a program's failure whose output blames the disk. No exit code tells that.
