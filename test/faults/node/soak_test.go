@@ -105,9 +105,17 @@ func (w *world) meetAnyFault(op operation) string {
 		}
 		return "SIGKILL by the clock, outside a request"
 	case lot < 60:
-		if f := []fault{kill, kill, kill, ioError, noSpace}[lot%5]; w.endure(op, f.at(nth)) != nil {
-			return string(f) + " at a step"
+		f := []fault{kill, kill, kill, ioError, noSpace}[lot%5]
+		hit := w.endure(op, f.at(nth))
+		if hit == nil {
+			return ""
 		}
+		if f == ioError && hit.usesBPF() { // the model expects the nodes to have eBPF
+			w.ext4.kill()
+			w.xfs.kill()
+			w.revive()
+		}
+		return string(f) + " at a step"
 	default:
 		if w.endure(op, plan{}); lot < 62 {
 			w.reboot(w.nodes()[lot%2])

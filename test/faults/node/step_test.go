@@ -67,6 +67,9 @@ func (s step) removesPins() bool {
 	return (s.action == unlinks || s.action == unmounts) && strings.Contains(s.path, pinsName)
 }
 
+// usesBPF reports a step whose failure may leave a node without eBPF. It may then refuse to copy a busy block volume.
+func (s step) usesBPF() bool { return s.action == loadsBPF || s.action == changesBPF }
+
 // counts leaves out what cannot be durable. A copy's reads count, since a disk fails those too.
 func (s step) counts() bool {
 	switch s.action {

@@ -203,7 +203,7 @@ func (w *world) endure(op operation, p plan) *step {
 	}
 	// After one kind of error the nodes go on with what they remember, and after the other with what is on disk.
 	// Pins that could not be removed are left for the next start.
-	if hit != nil && (p.fault == noSpace || hit.removesPins()) {
+	if hit != nil && (p.fault == noSpace || hit.removesPins() || (hit.usesBPF() && err != nil)) {
 		w.ext4.kill()
 		w.xfs.kill()
 	}
