@@ -53,9 +53,14 @@ func (e *Engine) Capture(ctx context.Context, owner hold.Owner, requests []Reque
 	return holds, err
 }
 
-// Retire ends the captures of a copy that will never be live again, and drops its marks. Its holds stay.
+// Retire ends the captures and the mirror of a copy that will never be live again, and drops its marks. Its holds stay.
 func (e *Engine) Retire(img storage.Image) {
-	e.stopCaptures(func(source storage.Image) bool { return source.ID == img.ID && source.Pool == img.Pool })
+	isRetired := func(source storage.Image) bool { return source.ID == img.ID && source.Pool == img.Pool }
+	e.stopCaptures(isRetired)
+	// Left to find out by itself, a mirror could sleep until the volume is back in this pool, and then go on for ever.
+	if job, place := e.mirrorOf(img.ID); job != nil && isRetired(job.State.request.Sources[place]) {
+		e.StopMirror(img.ID)
+	}
 	e.changes.Retire(img)
 }
 

@@ -212,6 +212,17 @@ func TestSetIsWholeAfterAPowerCutAtEachStepOfARound(t *testing.T) {
 	}
 }
 
+func TestMirrorEndsWithTheQuarantineOfItsSource(t *testing.T) {
+	t.Parallel()
+	m := newMirrored(t, sandbox.Ext4Disk)
+	m.budget.Store(1)
+	m.protect(1, m.source.ID)
+	m.awaitProtection("failing", func(p volume.Protection) bool { return p.Phase == volume.StandbyFailing })
+
+	require.NoError(t, m.node.Quarantine(t.Context(), m.source.Ref()))
+	require.False(t, m.node.Copies.DescribeMirror(&volume.Protection{Ref: m.source.Ref()}), "it waits to try again")
+}
+
 func TestPromotedFilesystemsHaveTheirFiles(t *testing.T) {
 	for name, change := range map[string]func(*volume.Spec){
 		"XFS":       func(spec *volume.Spec) { spec.Format = volume.XFS },
