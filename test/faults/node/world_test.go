@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -30,6 +31,9 @@ const (
 	patience = 2 * time.Minute
 	poll     = 2 * time.Millisecond
 )
+
+// raceOrPanic finds such a report in a log, with what follows it. It takes no letters inside a random id for one.
+var raceOrPanic = regexp.MustCompile(`(DATA RACE|\bpanic).*(\n.*){0,60}`)
 
 // world is two nodes, and a model of what they must hold.
 type world struct {
@@ -105,7 +109,7 @@ func (w *world) newNode(t *testing.T, disk sandbox.DiskFormat) *node {
 		n.stop()
 		w.thawAll(n) // or an unmount could wait for ever
 		log := n.log()
-		assert.False(t, strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic"), "%s raced or panicked", n.name)
+		assert.Empty(t, raceOrPanic.FindString(log), "%s raced or panicked", n.name)
 		if t.Failed() {
 			t.Logf("the end of %s's log:\n%s", n.name, log[max(0, len(log)-3<<10):])
 		}
