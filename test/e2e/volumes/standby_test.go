@@ -48,7 +48,7 @@ func TestBoundClaimGainsAndLosesAStandby(t *testing.T) {
 	}
 
 	ask(otherPool)
-	s.AwaitEvent(claim, "belongs in the StorageClass")
+	s.AwaitEvent(claim, "pod user has no controller") // a refused change must not hold up the next
 
 	change(with)
 	keeper := s.AwaitStandby(id)
