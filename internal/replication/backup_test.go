@@ -531,7 +531,7 @@ var leaving = map[string]func(f *fixture){
 func TestCopyThatEndsAfterItsVolumeHasGoneSavesNoMarks(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sandbox.XFSDisk)
-	img, err := f.node.Pools.Find(f.source.ID)
+	img, err := f.node.Find(f.source.ID)
 	require.NoError(t, err)
 	follow := func(place string) *changes.Cursor {
 		cursor, err := f.node.Changes.Follow(img, changes.Consumer{Place: place, ID: f.source.ID})
