@@ -60,7 +60,7 @@ func (s step) inPool() bool {
 func (s step) onMarks() bool { return strings.HasSuffix(strings.TrimSuffix(s.path, ".tmp"), ".marks") }
 
 func (s step) tracksChanges() bool {
-	return s.onMarks() || s.action == loadsBPF || s.action == changesBPF || s.action == usesAttribute
+	return s.onMarks() || s.usesBPF() || s.action == usesAttribute
 }
 
 func (s step) removesPins() bool {
