@@ -13,6 +13,7 @@ import (
 
 	"github.com/satchel-csi/satchel/internal/demo/sandbox"
 	"github.com/satchel-csi/satchel/internal/linux/filesystem"
+	"github.com/satchel-csi/satchel/internal/linux/loop"
 	"github.com/satchel-csi/satchel/internal/volume"
 	"github.com/satchel-csi/satchel/test/framework"
 )
@@ -83,6 +84,10 @@ func TestVolumeThatWasUnmountedWhileFrozenIsThawed(t *testing.T) {
 		require.NoError(t, d.Stage(t.Context(), v))
 		require.False(t, isFrozen(t, v))
 		strand()
+		require.ErrorIs(t, devicesOf(t, d, v)[0].Detach(), loop.ErrHeld) // so the device goes with the thaw
+		require.NoError(t, d.Stage(t.Context(), v))
+		require.False(t, isFrozen(t, v))
+		strand()
 		require.NoError(t, d.Unstage(t.Context(), v))
 		require.Empty(t, devicesOf(t, d, v))
 	})
@@ -129,6 +134,7 @@ func TestFilesystemThatHasShutDownIsMountedAfreshForTheNextWorkload(t *testing.T
 
 // kubelet believes the volume staged throughout, and repeats only the publish.
 func TestPublishThatFailsToMountAfreshCanBeRepeated(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	onEachFilesystem(t, func(t *testing.T, d framework.Standalone, v sandbox.Volume) {
 		t.Helper()
@@ -150,6 +156,7 @@ func TestPublishThatFailsToMountAfreshCanBeRepeated(t *testing.T) {
 }
 
 func TestVolumeThatAFullPoolHasStoppedWorksForTheNextWorkload(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	d := framework.NewStandalone(t, sandbox.Ext4Disk, 512*volume.MiB)
 	v := d.MustMount(t, smallVolume(t, volume.Ext4))

@@ -96,29 +96,12 @@ func growXFS(dir *os.File, blocks uint64) error {
 	if rest := blocks % uint64(geometry.groupBlocks); rest < minGroupBlocks {
 		blocks -= rest
 	}
-	if blocks > geometry.blocks {
-		request := struct {
-			blocks          uint64
-			inodePercent, _ uint32
-		}{blocks: blocks, inodePercent: geometry.inodePercent}
-		if err := ioctl(dir, "grow XFS", iocGrow, &request); err != nil {
-			return err
-		}
+	if blocks <= geometry.blocks {
+		return nil
 	}
-	return writeXFSSuperblock(dir) // also if a call that was cut short did the growth
-}
-
-// writeXFSSuperblock puts the superblock in its place on the disk, which a sync does not.
-//
-// After a growth only the log has the new size, until XFS writes the superblock back. Many kernels check the log's
-// entries against the old size, and refuse to mount if one lies in the new space. That would be the fate of a snapshot,
-// a standby or a power cut from that time. Setting the label writes the superblock at once, and needs no freeze.
-func writeXFSSuperblock(dir *os.File) error {
-	// From linux/fs.h.
-	const iocGetLabel, iocSetLabel = 0x81009431, 0x41009432
-	var label [256]byte
-	if err := ioctl(dir, "read the label of XFS", iocGetLabel, &label); err != nil {
-		return err
-	}
-	return ioctl(dir, "write the superblock of XFS", iocSetLabel, &label)
+	request := struct {
+		blocks          uint64
+		inodePercent, _ uint32
+	}{blocks: blocks, inodePercent: geometry.inodePercent}
+	return ioctl(dir, "grow XFS", iocGrow, &request)
 }

@@ -24,7 +24,7 @@ const DefaultMaxFreeze = 30 * time.Second
 // ErrFreezeLimit reports work that was not done when its volumes had to be thawed.
 var ErrFreezeLimit = errors.New("the time for which a volume may be frozen ran out")
 
-// Freezer stops the writes to volumes while they are copied.
+// Freezer stops the writes to volumes while they are copied, and for a moment after an XFS has grown.
 type Freezer struct {
 	// Limit is the longest freeze.
 	Limit time.Duration
@@ -84,31 +84,33 @@ func flush(all []mounted) error {
 // and then fails with ErrFreezeLimit. Work must check for itself that the images stay still: a block volume
 // cannot be frozen, and a filesystem that something else has frozen is left to that.
 func (f Freezer) WhileFrozen(ctx context.Context, records []*storage.Record, work func(context.Context) error) error {
-	return f.onMounted(records, func(all []mounted) error {
-		if len(all) == 0 {
-			return work(ctx)
-		}
-		if err := f.flushUntilQuick(all); err != nil {
-			return err
-		}
-		frozen, thaw := context.WithTimeoutCause(ctx, f.Limit, ErrFreezeLimit)
-		defer thaw()
-		var holders errgroup.Group
-		results := make(chan error, len(all))
-		for _, m := range all {
-			holders.Go(func() error { return m.holdFrozen(frozen, results) })
-		}
-		var err error
-		for range all {
-			err = errors.Join(err, <-results)
-		}
-		if err == nil {
-			err = work(frozen)
-		}
-		err = cmp.Or(context.Cause(frozen), err)
-		thaw()
-		return cmp.Or(holders.Wait(), err)
-	})
+	return f.onMounted(records, func(all []mounted) error { return f.hold(ctx, all, work) })
+}
+
+func (f Freezer) hold(ctx context.Context, all []mounted, work func(context.Context) error) error {
+	if len(all) == 0 {
+		return work(ctx)
+	}
+	if err := f.flushUntilQuick(all); err != nil {
+		return err
+	}
+	frozen, thaw := context.WithTimeoutCause(ctx, f.Limit, ErrFreezeLimit)
+	defer thaw()
+	var holders errgroup.Group
+	results := make(chan error, len(all))
+	for _, m := range all {
+		holders.Go(func() error { return m.holdFrozen(frozen, results) })
+	}
+	var err error
+	for range all {
+		err = errors.Join(err, <-results)
+	}
+	if err == nil {
+		err = work(frozen)
+	}
+	err = cmp.Or(context.Cause(frozen), err)
+	thaw()
+	return cmp.Or(holders.Wait(), err)
 }
 
 // WhileStill is WhileFrozen for work that recurs every few seconds, and needs only a gap in the devices' writes.

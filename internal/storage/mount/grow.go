@@ -3,7 +3,6 @@ package mount
 import (
 	"context"
 	"errors"
-	"os"
 	"os/exec"
 
 	"go.uber.org/zap"
@@ -53,7 +52,7 @@ func (m *Mounter) Expand(ctx context.Context, id volume.ID, path string, sizes v
 			"growing a mounted ext4 filesystem needs CAP_SYS_RESOURCE, which the driver lacks: "+
 				"volume %s will grow when it is next mounted, so restart its pod", id)
 	}
-	if err := growInUse(rec, found); err != nil {
+	if err := m.growInUse(ctx, rec, found); err != nil {
 		return 0, errCouldNotGrow(rec, err)
 	}
 	return rec.Spec.Size, nil
@@ -61,7 +60,7 @@ func (m *Mounter) Expand(ctx context.Context, id volume.ID, path string, sizes v
 
 // errCouldNotGrow has the one kind of failure in spite of which kubelet starts a pod on the volume.
 func errCouldNotGrow(rec *storage.Record, cause error) error {
-	return volume.ErrPrecondition.Errorf("the filesystem of volume %s could not grow, and keeps its size: "+
+	return volume.ErrPrecondition.Errorf("the filesystem of volume %s could not grow, and may keep its size: "+
 		"mend the cause, then restart the workload: %w", rec.ID, rec.Pool.Explain(cause))
 }
 
@@ -82,7 +81,7 @@ func (m *Mounter) postponeGrowth(ctx context.Context, rec *storage.Record, failu
 }
 
 // growInUse grows the filesystem that is mounted from refreshed devices, if that is due and possible.
-func growInUse(rec *storage.Record, found device.Attachment) error {
+func (m *Mounter) growInUse(ctx context.Context, rec *storage.Record, found device.Attachment) error {
 	dev, inUse := found.Writable()
 	if !inUse || !rec.NeedsGrowth() || !filesystem.CanGrowMounted(rec.Spec.Format) {
 		return nil
@@ -92,18 +91,32 @@ func growInUse(rec *storage.Record, found device.Attachment) error {
 		return err
 	}
 	defer top.Close()
-	return growMounted(rec, top)
+	return m.freezer.grow(ctx, mounted{rec, top})
 }
 
-func growMounted(rec *storage.Record, top *os.File) error {
-	if err := filesystem.GrowMounted(top, rec.Spec.Format, rec.Spec.Size); err != nil {
+// grow makes a mounted filesystem fill its image, and records that.
+func (f Freezer) grow(ctx context.Context, m mounted) error {
+	if err := filesystem.GrowMounted(m.top, m.rec.Spec.Format, m.rec.Spec.Size); err != nil {
 		return err
 	}
-	// The record must not run ahead of the filesystem's journal.
-	if err := filesystem.Flush(top); err != nil {
+	// The record must not run ahead of the filesystem.
+	if err := f.saveGrowth(ctx, m); err != nil {
 		return err
 	}
-	return rec.Update(markGrown)
+	return m.rec.Update(markGrown)
+}
+
+// saveGrowth puts a filesystem's new size into its image.
+//
+// A sync leaves the size of XFS in the log only. Many kernels check the log's entries against the size in the
+// superblock, and refuse to mount if one lies in the new space. That would be the fate of a snapshot, a standby or a
+// power cut from that time. A freeze writes the superblock. So does setting the label, but before Linux commit
+// 41a28c865d1d that call hangs for good if its write to the log fails, as it may in a full pool.
+func (f Freezer) saveGrowth(ctx context.Context, m mounted) error {
+	if m.rec.Spec.Format != volume.XFS {
+		return filesystem.Flush(m.top)
+	}
+	return f.hold(ctx, []mounted{m}, func(context.Context) error { return nil })
 }
 
 func markGrown(img *volume.Image) { img.Contents.FilesystemSize = img.Spec.Size }

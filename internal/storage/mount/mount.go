@@ -34,7 +34,7 @@ func (m *Mounter) mount(
 	if err != nil {
 		return err
 	}
-	a := attempt{device: dev, key: key, path: path, flags: flags, elsewhere: dev.Busy(), grow: true}
+	a := attempt{freezer: m.freezer, device: dev, key: key, path: path, flags: flags, elsewhere: dev.Busy(), grow: true}
 	err = a.run(ctx, rec)
 	if err == nil {
 		_ = m.swapGrowthFailure(rec.ID, nil) // an earlier failure no longer matters
@@ -52,10 +52,11 @@ func (m *Mounter) mount(
 
 // attempt is one try at mounting an attached image.
 type attempt struct {
-	device loop.Device
-	key    volumeKey
-	path   string
-	flags  filesystem.Flags
+	freezer Freezer
+	device  loop.Device
+	key     volumeKey
+	path    string
+	flags   filesystem.Flags
 	// elsewhere is set if the filesystem is mounted already. It was checked then, and cannot be now.
 	elsewhere bool
 	// grow is unset for the attempt that follows a failed growth.
@@ -72,7 +73,7 @@ func (a attempt) run(ctx context.Context, rec *storage.Record) error {
 	} else if err := checkLabels(rec, a.device, a.flags, volume.ErrPrecondition); err != nil {
 		return err
 	}
-	mounted, err := filesystem.Mount(a.device.Path(), rec.Spec.Format, a.flags)
+	private, err := filesystem.Mount(a.device.Path(), rec.Spec.Format, a.flags)
 	// XFS fails once it has shut down, and an ext4 that has turned read-only takes no writable mount.
 	if a.elsewhere && (errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBUSY)) && rec.Pool.Probe() == nil {
 		return volume.ErrPrecondition.Errorf("its device is held by another program, or by a mount in another "+
@@ -81,10 +82,10 @@ func (a attempt) run(ctx context.Context, rec *storage.Record) error {
 	if err != nil {
 		return err
 	}
-	defer mounted.Close()
+	defer private.Close()
 
 	if !rec.Contents.Formatted {
-		if err := mounted.Initialize(rec.Spec.Owner, a.key.plain); err != nil {
+		if err := private.Initialize(rec.Spec.Owner, a.key.plain); err != nil {
 			return err
 		}
 		err := rec.Update(func(img *volume.Image) {
@@ -95,16 +96,16 @@ func (a attempt) run(ctx context.Context, rec *storage.Record) error {
 		}
 	}
 	if a.key.plain != nil {
-		if err := filesystem.Unlock(mounted.Top, a.key.plain); err != nil {
+		if err := filesystem.Unlock(private.Top, a.key.plain); err != nil {
 			return err
 		}
 	}
 	if a.grow && rec.NeedsGrowth() && filesystem.CanGrowMounted(rec.Spec.Format) {
-		if err := growMounted(rec, mounted.Top); err != nil {
+		if err := a.freezer.grow(ctx, mounted{rec, private.Top}); err != nil {
 			return fmt.Errorf("%w: %w", errGrowth, err)
 		}
 	}
-	return mounted.Show(a.path)
+	return private.Show(a.path)
 }
 
 // prepareUnmounted does the repair and the growth that must come before a mount.

@@ -23,6 +23,7 @@ type Mounter struct {
 	failedWrites *device.FailedWrites
 	changes      *changes.Tracker
 	throttle     *throttle.Throttle
+	freezer      Freezer
 	keys         *keywrap.Wrapper
 	history      storage.Notes[history]
 }
@@ -36,10 +37,11 @@ type history struct {
 }
 
 // New returns the Mounter of some pools.
-func New(
-	pools *storage.Pools, failedWrites *device.FailedWrites, changes *changes.Tracker, throttle *throttle.Throttle,
-) *Mounter {
-	return &Mounter{pools: pools, failedWrites: failedWrites, changes: changes, throttle: throttle, keys: keywrap.New()}
+func New(pools *storage.Pools, failedWrites *device.FailedWrites, changes *changes.Tracker, freezer Freezer) *Mounter {
+	return &Mounter{
+		pools: pools, failedWrites: failedWrites, changes: changes,
+		throttle: freezer.Throttle, freezer: freezer, keys: keywrap.New(),
+	}
 }
 
 // Forget drops what is known of an image that is deleted.

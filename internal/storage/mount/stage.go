@@ -80,6 +80,12 @@ func (m *Mounter) stage(ctx context.Context, rec *storage.Record, path string, a
 		return err
 	}
 	thawIfLast(ctx, rec.Image, found, stayFrozen, path)
+	if !staged && len(found.Devices) > 0 {
+		// A device that only the freeze had kept from detaching is gone now.
+		if found, err = findStaged(rec, path); err != nil {
+			return err
+		}
+	}
 	if staged && halted(rec, found) && len(found.Mounts().Except(path)) == 0 {
 		if err := unmountHalted(ctx, found, path); err != nil {
 			return err
@@ -102,7 +108,7 @@ func (m *Mounter) stage(ctx context.Context, rec *storage.Record, path string, a
 		if err := found.Refresh(); err != nil {
 			return err
 		}
-		if err := growInUse(rec, found); err != nil {
+		if err := m.growInUse(ctx, rec, found); err != nil {
 			m.postponeGrowth(ctx, rec, err)
 		}
 		return nil

@@ -91,11 +91,11 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	}
 	mount.ThawLeftovers(ctx, pools, s.Throttle)
 	s.Changes = changes.Open(ctx, config.Tracking, pools)
-	s.Mounter = mount.New(pools, s.failedWrites, s.Changes, s.Throttle)
+	freezer := mount.Freezer{Limit: cmp.Or(config.MaxFreeze, mount.DefaultMaxFreeze), Throttle: s.Throttle}
+	s.Mounter = mount.New(pools, s.failedWrites, s.Changes, freezer)
 	s.Witness, s.Leases = leasing.NewWitness(pools), leasing.NewOwner(pools, config.Witnesses, s.Throttle)
 	s.AwaitLease = s.Leases.Await
 	s.Leases.Start(ctx) // before anything that can take long
-	freezer := mount.Freezer{Limit: cmp.Or(config.MaxFreeze, mount.DefaultMaxFreeze), Throttle: s.Throttle}
 	s.Copies = replication.New(pools, s.Mounter, s.Changes, freezer)
 	s.Sender = remote.NewSender(pools, s.Copies, config.Network)
 	s.Receiver = remote.NewReceiver(pools, config.Network)

@@ -92,6 +92,8 @@ func growing(w *world, img *image) operation    { return w.grow(img, 8*volume.Mi
 func committing(w *world, img *image) operation { return w.move(img, commit) }
 func aborting(w *world, img *image) operation   { return w.move(img, abort) }
 
+func mountingGrown(w *world, img *image) operation { return w.mount(w.do(growing(w, img))) }
+
 func restoring(w *world) func() operation {
 	snapshot := w.do(w.snapshot(w.idle(w.xfs, volume.Block, thick)))
 	return func() operation { return w.clone(snapshot) }
@@ -129,6 +131,7 @@ var scenarios = []namedScenario{
 	{"grow thick block", onMounted(ext4Pool, volume.Block, growing, thick)},
 	{"grow ext4", onMounted(xfsPool, volume.Ext4, growing)},
 	{"grow XFS", onMounted(xfsPool, volume.XFS, growing)},
+	{"grow XFS as it is mounted", onIdle(xfsPool, volume.XFS, mountingGrown)},
 	{"delete", onIdle(xfsPool, volume.Block, (*world).remove)},
 	{"move block", onMounted(xfsPool, volume.Block, committing)},
 	{"move while written", onMounted(ext4Pool, volume.Ext4, whileWritten(committing))},
