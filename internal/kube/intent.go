@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/satchel-csi/satchel/api/v1alpha1"
+	"github.com/satchel-csi/satchel/internal/volume"
 )
 
 // Intent is what its operators mean to do with a node.
@@ -65,4 +66,13 @@ func DrainExpected(node *corev1.Node, tolerations []corev1.Toleration) bool {
 // NodeSetting reads a label or, failing that, an annotation: tools offer one or the other.
 func NodeSetting(node *corev1.Node, key string) string {
 	return strings.ToLower(strings.TrimSpace(cmp.Or(node.Labels[key], node.Annotations[key])))
+}
+
+// OnDrainOf returns the choice with which a claim's annotation overrides its class, or "" if it makes no valid one.
+func OnDrainOf(claim *corev1.PersistentVolumeClaim) volume.OnDrain {
+	choice := volume.OnDrain(strings.ToLower(strings.TrimSpace(claim.Annotations[v1alpha1.OnDrainKey])))
+	if choice == volume.Stay || choice == volume.Move {
+		return choice
+	}
+	return ""
 }

@@ -99,7 +99,11 @@ func TestReportPutsWhatIsWrongFirst(t *testing.T) {
 	for want, change := range map[string]func(*fixture){
 		`^Claim: apps/data, Bound, ReadWriteOnce\nClass: satchel\nPods: data, Running, on a\n.*Node: a, Ready\n` +
 			`Pool: default, Open, 100 GiB free\nSize: 1 GiB\nUsed: 24 MiB .*Health: OK\n.*Backups: none\n`: func(*fixture) {},
-		`^Claim.*Used: unknown`:           func(f *fixture) { f.volume.Status.Used = new(kube.Quantity(0)) },
+		`^Claim.*Used: unknown`:      func(f *fixture) { f.volume.Status.Used = new(kube.Quantity(0)) },
+		`^Claim.*On a drain: stay\n`: func(f *fixture) { f.claim.Annotations = map[string]string{v1alpha1.OnDrainKey: " Stay"} },
+		`^! Mistyped: .*on-drain="sty".*On a drain: move\n`: func(f *fixture) {
+			f.claim.Annotations = map[string]string{v1alpha1.OnDrainKey: "sty"}
+		},
 		`Backups: unknown: you lack`:      func(f *fixture) { f.hidesBackups = true },
 		`^! NodeNotReady: Node a.*doctor`: func(f *fixture) { f.host = fakeapi.DownHost("a") },
 		"^! NodeNotReady: why -> .*`satchel lose node a`.*Health: unknown": func(f *fixture) {

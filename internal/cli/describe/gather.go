@@ -176,7 +176,9 @@ func (q *inquiry) addRequests(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reasons := map[string]string{"Claims": "Pending", "Growth": "GrowthStuck", "Attributes": "AttributesNotApplied"}
+	reasons := map[string]string{
+		"Claims": "Pending", "Growth": "GrowthStuck", "Attributes": "AttributesNotApplied", "Drain settings": "Mistyped",
+	}
 	for _, f := range doctor.OfClaim(facts, q.claim, q.Program) {
 		reason := cmp.Or(reasons[f.Check], f.Check)
 		q.note(Problem{Reason: reason, Message: f.Message, Remedy: f.Remedy, Harmless: f.Verdict == doctor.OK})

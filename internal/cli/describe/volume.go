@@ -49,7 +49,7 @@ func (q *inquiry) addVolume(ctx context.Context, pv *corev1.PersistentVolume) {
 		v.ReclaimPolicy = pv.Spec.PersistentVolumeReclaimPolicy
 	}
 	if q.claim != nil {
-		v.OnDrain = volume.OnDrain(q.claim.Annotations[v1alpha1.OnDrainKey])
+		v.OnDrain = kube.OnDrainOf(q.claim)
 	}
 	use := nodes.AskUse(ctx, q, q.Config, only)
 	v.Used, v.UsedNow = use.Of(q.resource, len(q.pods) > 0), use.Has(v.ID)

@@ -99,6 +99,7 @@ func Diagnose(state *State, program string) []Finding {
 			{"Volumes", volumes},
 			{"I/O limits", ioLimits},
 			{"Standbys", standbysOfVolumes},
+			{"Drain settings", drainSettings},
 			{"Moves", moves},
 			{"Orphans", orphans},
 			{"Backup targets", backupTargets},
@@ -110,14 +111,15 @@ func Diagnose(state *State, program string) []Finding {
 	return perform(checks, state, program)
 }
 
-// OfClaim returns what Diagnose would say of one claim's own requests: for a volume, a size and attributes.
-// It is empty if they have all been met. A claim that waits for a harmless reason has a finding that is OK.
+// OfClaim returns what Diagnose would say of one claim's own requests: for a volume, a size, attributes and what a
+// drain does. It is empty if they have all been met. A claim that waits for a harmless reason has an OK finding.
 func OfClaim(facts *pending.Facts, claim *corev1.PersistentVolumeClaim, program string) []Finding {
 	one := []corev1.PersistentVolumeClaim{*claim}
 	return perform([]check{
 		{"Claims", func(e *exam) { e.noteUnbound(one) }},
 		{"Growth", func(e *exam) { e.noteStuckGrowth(one) }},
 		{"Attributes", func(e *exam) { e.noteUnmodified(one) }},
+		{"Drain settings", func(e *exam) { e.noteMistypedOnDrain(one) }},
 	}, &State{Facts: *facts}, program)
 }
 

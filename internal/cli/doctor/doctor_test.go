@@ -176,9 +176,26 @@ func TestPendingClaimsAreGroupedByCause(t *testing.T) {
 	assert.Empty(t, OfClaim(&f.Facts, &f.Claims[0], "satchel"))
 }
 
+func TestDrainSettingsThatAreIgnoredAreNamed(t *testing.T) {
+	warnings := func(drain, deadline, onDrain string) []string {
+		f := healthy(t)
+		f.Hosts[0].Node.Labels = map[string]string{v1alpha1.DrainKey: drain}
+		f.Hosts[0].Node.Annotations = map[string]string{v1alpha1.DeadlineKey: deadline}
+		f.Claims[0].Annotations = map[string]string{v1alpha1.OnDrainKey: onDrain}
+		return f.lines(isFault)
+	}
+	assert.Empty(t, warnings("Stay", "4 min", " STAY "))
+	assert.Empty(t, warnings("move", "", " "))
+	assert.Equal(t, []string{
+		`warning Drain settings: a has satchel.dev/drain="sty", which is ignored: a drain moves its volumes`,
+		`warning Drain settings: a has satchel.dev/drain-deadline="240", which is ignored: the usual deadline applies`,
+		`warning Drain settings: shop/new has satchel.dev/on-drain="keep", which is ignored: the class decides`,
+	}, warnings("sty", "240", "keep"))
+}
+
 func TestHealthyClusterPassesEveryCheck(t *testing.T) {
 	findings := Diagnose(healthy(t).State, "satchel")
-	assert.Len(t, findings, 30)
+	assert.Len(t, findings, 31)
 	for _, finding := range findings {
 		assert.Equal(t, OK, finding.Verdict, finding)
 	}

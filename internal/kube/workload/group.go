@@ -273,11 +273,7 @@ func (r Reader) stays(ctx context.Context, m Member) (stays bool, err error) {
 		claim, err = r.claim(ctx, client.ObjectKey(m.Placed.Claim))
 	}
 	if claim != nil {
-		choice := volume.OnDrain(strings.ToLower(strings.TrimSpace(claim.Annotations[v1alpha1.OnDrainKey])))
-		switch choice {
-		case volume.Stay, volume.Move:
-			return choice == volume.Stay, nil
-		}
+		return cmp.Or(kube.OnDrainOf(claim), m.Spec.OnDrain) == volume.Stay, nil
 	}
 	return m.Spec.OnDrain == volume.Stay, err
 }
