@@ -105,17 +105,9 @@ func (w *world) meetAnyFault(op operation) string {
 		}
 		return "SIGKILL by the clock, outside a request"
 	case lot < 60:
-		f := []fault{kill, kill, kill, ioError, noSpace}[lot%5]
-		hit := w.endure(op, f.at(nth))
-		if hit == nil {
-			return ""
+		if f := []fault{kill, kill, kill, ioError, noSpace}[lot%5]; w.endure(op, f.at(nth)) != nil {
+			return string(f) + " at a step"
 		}
-		if f == ioError && hit.usesBPF() { // the model expects the nodes to have eBPF
-			w.ext4.kill()
-			w.xfs.kill()
-			w.revive()
-		}
-		return string(f) + " at a step"
 	default:
 		if w.endure(op, plan{}); lot < 62 {
 			w.reboot(w.nodes()[lot%2])
@@ -130,7 +122,7 @@ func (w *world) meetAnyFault(op operation) string {
 func runLane(interrupt context.Context, t *testing.T, server *s3test.Server, seed uint64, ops int, counts tally) {
 	t.Helper()
 	w, start := newWorld(t, seed), time.Now()
-	w.settling = patience / 4
+	w.settling, w.needsBPF = patience/4, true
 	w.openBucket(t, server)
 	var recent []string
 	t.Cleanup(func() {

@@ -46,6 +46,8 @@ type world struct {
 	injector  *injector
 	// hashesOnly applies to the nodes that start from now on.
 	hashesOnly bool
+	// needsBPF has the nodes restarted after a fault that may have taken their eBPF away.
+	needsBPF bool
 	// meddle, if set, runs before each step of a node.
 	meddle atomic.Pointer[func(step)]
 
@@ -207,7 +209,7 @@ func (w *world) endure(op operation, p plan) *step {
 	}
 	// After one kind of error the nodes go on with what they remember, and after the other with what is on disk.
 	// Pins that could not be removed are left for the next start.
-	if hit != nil && (p.fault == noSpace || hit.removesPins() || (hit.usesBPF() && err != nil)) {
+	if hit != nil && (p.fault == noSpace || hit.removesPins() || (w.needsBPF && hit.usesBPF())) {
 		w.ext4.kill()
 		w.xfs.kill()
 	}
