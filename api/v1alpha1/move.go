@@ -139,7 +139,7 @@ type MoveSpec struct {
 type MovePhase string
 
 // The phases, in order. A move can be cancelled until it reaches Committing. In that phase it aborts only if its
-// destination is lost, and from Repointing on it only goes forward.
+// destination is lost, or a failover's standby cannot be promoted. From Repointing on it only goes forward.
 const (
 	// MovePending waits until no other move has its volumes.
 	MovePending MovePhase = "Pending"
