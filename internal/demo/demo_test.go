@@ -81,6 +81,7 @@ func TestDemoCleansUpAfterASignal(t *testing.T) {
 }
 
 func TestDemoCleansUpWhenItsReaderLeaves(t *testing.T) {
+	framework.Slow(t)
 	cmd := command(t)
 	require.NoError(t, startUntil(t, cmd, "Format and mount it").Close())
 	require.NoError(t, cmd.Wait())

@@ -176,6 +176,7 @@ func hiddenMount(t *testing.T, path string) *os.File {
 }
 
 func TestKeyLeavesTheKernelWithTheLastMountEvenIfOneLeaked(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	requireFscrypt(t)
 	for _, last := range []string{"unstage", "unpublish"} {

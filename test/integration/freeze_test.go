@@ -93,6 +93,7 @@ func TestVolumeLeftFrozenByACrashIsThawedAtStart(t *testing.T) {
 }
 
 func TestSIGTERMThawsAVolumeThatIsBeingCopied(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	d := newDriver(t, hashesOnly, "--max-freeze", "1h")
 	v := d.MustMount(t, sandbox.Volume{Name: t.Name(), Size: roomy, Format: volume.Ext4})

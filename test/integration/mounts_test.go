@@ -13,6 +13,7 @@ import (
 	"github.com/satchel-csi/satchel/internal/linux/filesystem"
 	"github.com/satchel-csi/satchel/internal/linux/loop"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 )
 
 func TestStackedMountsAreAllRemoved(t *testing.T) {
@@ -128,6 +129,7 @@ func TestDeviceStackedOnABlockVolumeIsLeftToItsOwner(t *testing.T) {
 }
 
 func TestMountLeakedIntoAnotherNamespaceKeepsTheVolumeInUse(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	d := newDriver(t)
 	v := d.MustMount(t, smallVolume(t, volume.Ext4))

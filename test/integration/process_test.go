@@ -92,6 +92,7 @@ func TestSIGTERMFinishesCallsInFlightAndLeavesVolumesMounted(t *testing.T) {
 }
 
 func TestSlowCallHoldsUpOnlyItsOwnVolume(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	d := newDriver(t)
 	v := d.MustCreate(t, smallVolume(t, volume.Ext4))

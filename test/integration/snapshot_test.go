@@ -18,6 +18,7 @@ import (
 )
 
 func TestCopiesOfAVolumeInUseHoldAllThatWasAcknowledged(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	for _, disk := range poolDisks {
 		t.Run(string(disk)+" pool", func(t *testing.T) {
@@ -208,6 +209,7 @@ func TestSnapshotIsDescribedAndNeverTakenForAVolume(t *testing.T) {
 
 // The provisioner refuses to restore into a claim that asks for less than the snapshot's size.
 func TestSnapshotIsNoLargerThanItsSourcesClaimAndRestoresAtThatSize(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	d := framework.NewStandalone(t, sandbox.XFSDisk, 8*volume.GiB)
 	for name, c := range map[string]struct {

@@ -13,6 +13,7 @@ import (
 	"github.com/satchel-csi/satchel/internal/backup/compaction"
 	"github.com/satchel-csi/satchel/internal/backup/layer"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 )
 
 // series keeps layers as lists of digests, without data.
@@ -164,6 +165,7 @@ func simulate(t *testing.T, blocks, backups int, write func(image, *rand.Rand, i
 func thinned(i, n int) bool { return n-i < 6 || i%10 == 0 && n-i < 50 || i%50 == 0 }
 
 func TestRestoresStayQuickAndTheBucketSmall(t *testing.T) {
+	framework.Slow(t)
 	const blocks = 1024
 	workloads := map[string]func(image, *rand.Rand, int){
 		"light":     func(img image, rng *rand.Rand, _ int) { img[:blocks].scatter(rng, 1) },

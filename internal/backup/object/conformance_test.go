@@ -12,6 +12,7 @@ import (
 
 	"github.com/satchel-csi/satchel/internal/backup/object"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 	"github.com/satchel-csi/satchel/test/framework/s3test"
 )
 
@@ -39,6 +40,9 @@ func TestServersConform(t *testing.T) {
 	t.Parallel()
 	for _, program := range []s3test.Program{s3test.MinIO, s3test.SeaweedFS} {
 		t.Run(string(program), func(t *testing.T) {
+			if program == s3test.SeaweedFS {
+				framework.Slow(t)
+			}
 			t.Parallel()
 			server := s3test.StartWith(t, s3test.Config{Program: program})
 			for name, test := range conformance {

@@ -14,6 +14,7 @@ import (
 	"github.com/satchel-csi/satchel/api/v1alpha1"
 	"github.com/satchel-csi/satchel/internal/kube"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 	"github.com/satchel-csi/satchel/test/framework/fakeapi"
 )
 
@@ -207,6 +208,7 @@ func TestMoveEndsWellAfterACrashBeforeAnyStep(t *testing.T) {
 }
 
 func TestMoveEndsWellIfTheAnswerToAnyStepIsLost(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	atEveryStep(t, func(_ *fixture, do func() error) (bool, error) {
 		_ = do()
@@ -215,6 +217,7 @@ func TestMoveEndsWellIfTheAnswerToAnyStepIsLost(t *testing.T) {
 }
 
 func TestDeposedLeaderDoesNoHarmAtAnyStep(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	atEveryStep(t, func(f *fixture, do func() error) (bool, error) {
 		f.run() // the successor finishes the move while the old leader is paused

@@ -17,6 +17,7 @@ import (
 	"github.com/satchel-csi/satchel/internal/storage"
 	"github.com/satchel-csi/satchel/internal/storage/pool"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 )
 
 var seeds = flag.Int("seeds", 1, "how many histories the model test cuts at every step")
@@ -313,6 +314,7 @@ func (m *model) run(seed uint64, step int, f fault) (failed bool) {
 }
 
 func TestSetShowsOneInstantAfterAFaultAtAnyStep(t *testing.T) {
+	framework.Slow(t)
 	for _, members := range []int{1, 2} {
 		for f, name := range map[fault]string{failedCall: "error", powerCut: "power cut", killThenPowerCut: "kill"} {
 			t.Run(fmt.Sprint(members, " members, ", name), func(t *testing.T) {

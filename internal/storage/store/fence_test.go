@@ -152,6 +152,7 @@ func (l *leased) briefly() context.Context {
 }
 
 func TestEitherWitnessAloneLiftsTheFence(t *testing.T) {
+	framework.Slow(t)
 	onBothFilesystems(t, func(t *testing.T, l *leased) {
 		t.Helper()
 		w := l.work()
@@ -213,6 +214,7 @@ func TestNothingButALeaseLiftsTheFence(t *testing.T) {
 }
 
 func TestTheFenceReturnsAfterAForeignThaw(t *testing.T) {
+	framework.Slow(t)
 	l := newLeased(t, shortTerm)
 	l.work()
 	l.cutOff()
@@ -223,6 +225,7 @@ func TestTheFenceReturnsAfterAForeignThaw(t *testing.T) {
 }
 
 func TestTheFenceIsDurableOnAFullDisk(t *testing.T) {
+	framework.Slow(t)
 	l := newLeased(t, shortTerm, thick)
 	w := l.work()
 	free := fillDisk(t, l.disk())
@@ -266,6 +269,7 @@ func TestARestartWithAWitnessNeitherFreezesNorFails(t *testing.T) {
 }
 
 func TestAReplacedCopyFailsItsBlockedWriter(t *testing.T) {
+	framework.Slow(t)
 	for name, depose := range map[string]func(*leased){
 		"by the API server": func(l *leased) {
 			l.resource.Store(&lease.Resource{Node: "b", Pool: volume.DefaultPool, Generation: l.image(l.id).Generation + 1})
@@ -306,6 +310,7 @@ func TestAReplacedCopyFailsItsBlockedWriter(t *testing.T) {
 }
 
 func TestAFencedVolumeIsUnstagedWithNoLease(t *testing.T) {
+	framework.Slow(t)
 	test := func(t *testing.T, l *leased) {
 		t.Helper()
 		l.mount(l.id)

@@ -107,6 +107,7 @@ func TestVolumeMovesToAnotherPoolOfItsNode(t *testing.T) {
 }
 
 func TestIdleVolumeThatChangesAfterItsCopyArrivesChanged(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	from, to := newPair(t, sandbox.Ext4Disk)
 	for name, change := range map[string]func(volume.ID){

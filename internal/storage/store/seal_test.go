@@ -15,6 +15,7 @@ import (
 )
 
 func TestPublishedVolumeIsNotSealedAndTakesNoNewWorkload(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	from, to := newPair(t, sandbox.XFSDisk)
 	for name, options := range map[string][]func(*volume.Spec){"filesystem": nil, "block": {block}} {
@@ -34,6 +35,7 @@ func TestPublishedVolumeIsNotSealedAndTakesNoNewWorkload(t *testing.T) {
 }
 
 func TestPublishThatOutlivesItsStageIsNotTakenAway(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	from, to := newPair(t, sandbox.XFSDisk)
 	id := from.create("data")
@@ -167,6 +169,7 @@ func TestPublishStagesAgainAfterAMoveTookTheStagedMount(t *testing.T) {
 
 // A publish has no passphrase, so it could not undo the unstage if the move were cancelled.
 func TestEncryptedVolumeIsLeftForKubeletToUnstage(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	from, to := newPair(t, sandbox.XFSDisk)
 	if !from.Status().Fscrypt {

@@ -253,6 +253,7 @@ func TestStageMendsEitherHalfAlone(t *testing.T) {
 }
 
 func TestWriteThroughEndsBeforeADetachThatMustWait(t *testing.T) {
+	framework.Slow(t)
 	t.Parallel()
 	n := cachelessNode(t, sandbox.XFSDisk)
 	id := n.create("data", block)
