@@ -99,7 +99,11 @@ func (r *restore) fill(ctx context.Context) error {
 
 // resume returns the base to go on from. It empties a file that has none of this backup's.
 func (r *restore) resume(incoming pool.Incoming, sink extent.Sink) (volume.Base, error) {
-	if last := incoming.Base(); last.Lineage == r.lineage {
+	last, err := incoming.Base()
+	if err != nil {
+		return last, err
+	}
+	if last.Lineage == r.lineage {
 		r.done.Store(min(int64(last.Round), int64(r.image.Pool.Files.Allocated(r.image.ID))))
 		return last, nil
 	}

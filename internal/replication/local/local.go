@@ -37,9 +37,15 @@ func (t Target) Open(ctx context.Context, buffers *extent.Buffers) (replication.
 	if err != nil {
 		return nil, err
 	}
+	incoming := pool.Incoming{File: file}
+	base, err := incoming.Base()
+	if err != nil {
+		file.Close()
+		return nil, t.Image.Pool.Explain(err)
+	}
 	sink := t.Image.Pool.Ledger.Sink(t.Image.Image, file)
 	replica := extent.ReplicaOf(sink, extent.Reader{File: file, Buffers: buffers})
-	return &session{Replica: replica, ctx: ctx, target: t, file: pool.Incoming{File: file}}, nil
+	return &session{Replica: replica, ctx: ctx, target: t, file: incoming, base: base}, nil
 }
 
 // Abandon removes the unfinished image.
@@ -58,10 +64,12 @@ type session struct {
 	ctx    context.Context
 	target Target
 	file   pool.Incoming
-	sent   atomic.Int64
+	// base is the file's as the session began.
+	base volume.Base
+	sent atomic.Int64
 }
 
-func (s *session) Base() volume.Base { return s.file.Base() }
+func (s *session) Base() volume.Base { return s.base }
 
 func (s *session) Begin(next volume.Base, _ volume.Priority) (bool, error) {
 	return true, s.target.Image.Pool.Explain(s.file.BeginRound(next))

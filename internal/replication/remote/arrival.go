@@ -19,6 +19,8 @@ type arrival struct {
 	receiver *Receiver
 	image    storage.Image
 	file     pool.Incoming
+	// base is the file's as the transfer began.
+	base volume.Base
 }
 
 // Extend follows a source that has grown, if there is room.
@@ -47,7 +49,7 @@ func (a *arrival) Digests(ctx context.Context, seed uint64, ranges []extent.Rang
 	return digests, a.image.Pool.Explain(err)
 }
 
-func (a *arrival) Base() volume.Base { return a.file.Base() }
+func (a *arrival) Base() volume.Base { return a.base }
 
 func (a *arrival) TryBegin(priority volume.Priority) (func(), bool) {
 	return a.receiver.rounds.try(priority)

@@ -188,6 +188,12 @@ func (r *Receiver) start(ctx context.Context, from volume.NodeName, stream *tran
 	if err != nil {
 		return nil, err
 	}
+	incoming := pool.Incoming{File: file}
+	base, err := incoming.Base()
+	if err != nil {
+		file.Close()
+		return nil, img.Pool.Explain(err)
+	}
 	return r.transfers.Start(ctx, ref.ID, struct{}{}, func(ctx context.Context) error {
 		defer file.Close()
 		buffers, err := extent.NewBuffers()
@@ -197,7 +203,7 @@ func (r *Receiver) start(ctx context.Context, from volume.NodeName, stream *tran
 		}
 		defer buffers.Close()
 		replica := extent.ReplicaOf(img.Pool.Ledger.Sink(img.Image, file), extent.Reader{File: file, Buffers: buffers})
-		target := &arrival{Replica: replica, ctx: ctx, receiver: r, image: img, file: pool.Incoming{File: file}}
+		target := &arrival{Replica: replica, ctx: ctx, receiver: r, image: img, file: incoming, base: base}
 		return stream.Run(ctx, target, buffers)
 	}), nil
 }

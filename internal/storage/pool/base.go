@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -22,24 +23,29 @@ type Incoming struct {
 	next volume.Base
 }
 
-// Base returns the zero value if the file has none, or one that this release cannot read.
-func (in *Incoming) Base() (base volume.Base) {
+// Base returns the zero value if the file has none, or one in a format that this release does not know.
+// A read that fails is an error: a base that is taken for missing would stay on the file while its data changes.
+func (in *Incoming) Base() (base volume.Base, err error) {
 	text := make([]byte, 128)
 	n, err := unix.Fgetxattr(int(in.File.Fd()), baseAttribute, text)
-	if err == nil {
-		_, err = fmt.Sscanf(string(text[:n]), baseFormat, &base.Lineage, &base.Round)
+	switch {
+	case errors.Is(err, unix.ENODATA), errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.ERANGE):
+		return volume.Base{}, nil
+	case err != nil:
+		return volume.Base{}, &os.PathError{Op: "read the base of", Path: in.File.Name(), Err: err}
 	}
-	if err != nil {
-		return volume.Base{}
+	if fields, _ := fmt.Sscanf(string(text[:n]), baseFormat, &base.Lineage, &base.Round); fields < 2 {
+		return volume.Base{}, nil
 	}
-	return base
+	return base, nil
 }
 
 // BeginRound must come before a round's writes. No earlier source's marks will cover those, so it voids their base.
 func (in *Incoming) BeginRound(next volume.Base) error {
 	in.next = next
-	if last := in.Base().Lineage; last == "" || last == next.Lineage {
-		return nil
+	last, err := in.Base()
+	if err != nil || last.Lineage == "" || last.Lineage == next.Lineage {
+		return err
 	}
 	return in.DropBase()
 }
@@ -55,7 +61,11 @@ func (in *Incoming) EndRound() error {
 
 // DropBase makes the file durable with no base. It must come before anything but the same copy writes to the file.
 func (in *Incoming) DropBase() error {
-	if in.Base() != (volume.Base{}) {
+	base, err := in.Base()
+	if err != nil {
+		return err
+	}
+	if base != (volume.Base{}) {
 		if err := unix.Fremovexattr(int(in.File.Fd()), baseAttribute); err != nil {
 			return &os.PathError{Op: "remove the base of", Path: in.File.Name(), Err: err}
 		}

@@ -126,7 +126,9 @@ func (o *Ownership) admitStandby(
 	if rec.State != volume.Standby {
 		return rec, nil
 	}
-	if record, err := journal.Inspect(rec.Image); err == nil && record.Promoted != 0 {
+	if record, err := commitRecordOf(rec.Image); err != nil {
+		return nil, err
+	} else if record.Promoted != 0 {
 		return nil, volume.ErrConflict.Errorf("the standby of %s on %s is being promoted", rec.ID, o.pools.Node())
 	}
 	// Nothing would tell which of two such requests is the later one.
@@ -137,6 +139,15 @@ func (o *Ownership) admitStandby(
 		}
 	}
 	return rec, nil
+}
+
+// commitRecordOf takes a damaged record for an empty one, since the owner's next transfer mends the journal.
+func commitRecordOf(img storage.Image) (journal.Record, error) {
+	record, err := journal.Inspect(img)
+	if errors.Is(err, volume.ErrDamaged) {
+		return journal.Record{}, nil
+	}
+	return record, err
 }
 
 // checkHandedOver refuses a sealed copy unless its standby got all of it. One
@@ -150,22 +161,26 @@ func (o *Ownership) checkHandedOver(img storage.Image) error {
 		return err
 	}
 	defer file.Close()
-	sealed := pool.Incoming{File: file}
-	if img.Pairing == nil || (sealed.Base().Round == 0 && !journalHasBase(img)) {
+	base, inJournal, err := findBase(img, pool.Incoming{File: file})
+	if err != nil {
+		return img.Pool.Explain(err)
+	}
+	if img.Pairing == nil || (base.Round == 0 && !inJournal) {
 		return volume.ErrConflict.Errorf("pool %q on %s holds a sealed copy of %s that was never handed over",
 			img.Pool.Name(), o.pools.Node(), img.ID)
 	}
 	return nil
 }
 
-// journalHasBase reports whether a request that was cut short has already moved a sealed copy's base from its file to
-// its journal. No other journal can be of the copy's generation, since a copy takes writes again only in a later one.
-func journalHasBase(img storage.Image) bool {
-	if img.State != volume.Sealed {
-		return false
+// findBase returns the base of a copy's file, or reports that a request that was cut short has already moved a sealed
+// copy's base to its journal. No other journal can be of the copy's generation, since a copy takes writes again only
+// in a later one.
+func findBase(img storage.Image, file pool.Incoming) (base volume.Base, inJournal bool, err error) {
+	if base, err = file.Base(); err != nil || base.Round != 0 || img.State != volume.Sealed {
+		return base, false, err
 	}
-	record, err := journal.Inspect(img)
-	return err == nil && record.Shown.ID != 0 && record.Shown.Generation == img.Generation
+	record, err := commitRecordOf(img)
+	return base, record.Shown.ID != 0 && record.Shown.Generation == img.Generation, err
 }
 
 func addStandby(h *storage.Handle, p *pool.Pool, want volume.Image, pairing volume.Pairing) error {
@@ -267,8 +282,11 @@ func moveBaseToJournal(img storage.Image) error {
 	}
 	defer file.Close()
 	old := pool.Incoming{File: file}
-	base := old.Base()
-	if base.Round == 0 && journalHasBase(img) {
+	base, inJournal, err := findBase(img, old)
+	if err != nil {
+		return err
+	}
+	if inJournal {
 		return old.DropBase() // an earlier removal may not be durable yet
 	}
 	var shown journal.Instant

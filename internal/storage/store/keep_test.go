@@ -419,7 +419,11 @@ func TestSealedSetBecomesAStandbyWithItsBase(t *testing.T) {
 	require.ErrorIs(t, s.keep(), volume.ErrConflict, "the second member is live")
 	require.NoError(t, s.Unseal(t.Context(), volume.Ref{ID: s.member(0).ID, Pool: volume.DefaultPool, Generation: 5}))
 	s.edit(0, func(rec *storage.Record) error {
-		withFile(rec, func(file *pool.Incoming) { assert.Zero(t, file.Base()) })
+		withFile(rec, func(file *pool.Incoming) {
+			base, err := file.Base()
+			require.NoError(t, err)
+			assert.Zero(t, base)
+		})
 		return nil
 	})
 

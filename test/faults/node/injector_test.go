@@ -77,6 +77,13 @@ func (in *injector) disarm() *step {
 	return in.hit
 }
 
+// struck reports whether the step that has met the last fault is of a kind.
+func (in *injector) struck(kind action) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.hit != nil && in.hit.action == kind
+}
+
 // judge returns the fault that a step meets, if any. It kills by itself, so that no kill comes after disarm.
 func (in *injector) judge(s step, killNode func()) fault {
 	in.mu.Lock()

@@ -95,12 +95,21 @@ func (w *world) requireModel() {
 		w.requireAttached(n, images, table, devices[n])
 		w.requireAtRest(n, images)
 		w.requireKept(n, standbys)
+		w.requireNoBase(n, images)
 		w.requireTracking(n, images)
 		w.eventually(func(t require.TestingT) { requireFiles(t, n, images, standbys) })
 		w.await("the end of its scratch files", n, func() bool { return !n.holdsScratch() })
 		w.eventually(func(t require.TestingT) {
 			require.Equal(t, w.promises(n, images, standbys), w.status(n).Promised, "the promises of %s", n.name)
 		})
+	}
+}
+
+// requireNoBase checks images that are complete. A base on one would vouch for data that a workload may change.
+func (w *world) requireNoBase(n *node, images []*image) {
+	for _, img := range images {
+		_, err := unix.Getxattr(n.file(img.ID, ".img"), "user.satchel.base", nil)
+		require.ErrorIs(w.t, err, unix.ENODATA, "%s still has the base of a copy", img)
 	}
 }
 

@@ -31,8 +31,9 @@ const (
 	changesBPF action = "change or pin by bpf"
 	mountsAt   action = "mount"
 	unmounts   action = "unmount"
-	// usesAttribute reads, sets or removes an extended attribute, such as the round that a copy has reached.
+	// usesAttribute reads or removes an extended attribute, such as the round that a copy has reached.
 	usesAttribute action = "use an attribute of"
+	setsAttribute action = "set an attribute of"
 	// dropsLoop has the device as its path.
 	dropsLoop action = "remove the device"
 )
@@ -59,9 +60,9 @@ func (s step) inPool() bool {
 // onMarks reports a step on an image's saved marks. They need no sync, since they are void after a reboot.
 func (s step) onMarks() bool { return strings.HasSuffix(strings.TrimSuffix(s.path, ".tmp"), ".marks") }
 
-func (s step) tracksChanges() bool {
-	return s.onMarks() || s.usesBPF() || s.action == usesAttribute
-}
+func (s step) onAttribute() bool { return s.action == usesAttribute || s.action == setsAttribute }
+
+func (s step) tracksChanges() bool { return s.onMarks() || s.usesBPF() || s.onAttribute() }
 
 func (s step) removesPins() bool {
 	return (s.action == unlinks || s.action == unmounts) && strings.Contains(s.path, pinsName)
@@ -117,7 +118,9 @@ func (c call) describe() step {
 		s.action, s.path = mountsAt, c.text(1)
 	case unix.SYS_UMOUNT2:
 		s.action, s.path = unmounts, c.text(0)
-	case unix.SYS_FSETXATTR, unix.SYS_FREMOVEXATTR, unix.SYS_FGETXATTR:
+	case unix.SYS_FSETXATTR:
+		s.action, s.path = setsAttribute, c.file()
+	case unix.SYS_FREMOVEXATTR, unix.SYS_FGETXATTR:
 		s.action, s.path = usesAttribute, c.file()
 	case unix.SYS_GETXATTR:
 		s.action = probes

@@ -173,6 +173,37 @@ func TestEveryStepMayFailOrCrash(t *testing.T) {
 	}
 }
 
+func handingOver(decided decision) func(*world, *image) operation {
+	return func(w *world, img *image) operation {
+		w.do(w.protect(img))
+		w.do(w.catchUp(img))
+		return w.move(img, decided)
+	}
+}
+
+// The sample of every step has only the first use of an attribute, and no handover.
+func TestEveryUseOfAnAttributeMayFail(t *testing.T) {
+	t.Parallel()
+	for _, s := range []namedScenario{
+		{"clone", onIdle(ext4Pool, volume.Block, (*world).clone)},
+		{"move", onIdle(xfsPool, volume.Block, committing)},
+		{"hand over", onIdle(xfsPool, volume.Block, handingOver(commit), protectable)},
+		{"hand over and abort", onIdle(ext4Pool, volume.Block, handingOver(abort), protectable)},
+	} {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, 1)
+			prepare, steps := s.scenario(w), 0
+			for w.trial(prepare, plan{ioError, steps + 1, step.onAttribute}) != nil {
+				steps++
+			}
+			w.requireNothingLeft()
+			require.Positive(t, steps)
+			t.Logf("%d steps", steps)
+		})
+	}
+}
+
 func TestFormatThatIsRepeatedAfterAFailedRecordMayCrash(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)

@@ -23,7 +23,7 @@ func (w *world) move(img *image, decided decision) operation {
 	from, to, ref := img.home, w.other(img.home), img.ref()
 	next := ref
 	next.Generation++
-	var caughtUp, decisionMade bool
+	var caughtUp, decisionMade, refilled bool
 
 	sendUntil := from.sendUntil
 	if img.standby != nil {
@@ -94,10 +94,19 @@ func (w *world) move(img *image, decided decision) operation {
 			if _, err := to.peer.Activate(ctx, volume.ActivateRequest{Target: ref, Generation: next.Generation}); err != nil {
 				return err
 			}
-			if img.standby != nil {
-				return tell(ctx, to, from, img.ID, img.epoch+1)
+			if img.standby == nil {
+				return from.peer.Discard(ctx, ref)
 			}
-			return from.peer.Discard(ctx, ref)
+			err := tell(ctx, to, from, img.ID, img.epoch+1)
+			// A source that could not note its base is refused as the standby, and the controller replaces it.
+			if !errors.Is(err, volume.ErrConflict) || !w.injector.struck(setsAttribute) {
+				return err
+			}
+			if err := from.peer.Discard(ctx, ref); err != nil {
+				return err
+			}
+			refilled = true
+			return tell(ctx, to, from, img.ID, img.epoch+1)
 		},
 		done: func() {
 			if img.generation, img.mounted = next.Generation, false; decided == commit {
@@ -106,8 +115,10 @@ func (w *world) move(img *image, decided decision) operation {
 			if img.standby == nil {
 				return
 			}
-			// Either way, the standby has all that was written.
-			img.standby.history = &history{}
+			// Either way, the standby has all that was written, unless it has begun anew.
+			if img.standby.history = (&history{}); refilled {
+				img.standby.history = nil
+			}
 			if decided == commit {
 				img.epoch, img.promoted = img.epoch+1, true
 			}
