@@ -111,10 +111,9 @@ func inspect(img storage.Image) (record Record, err error) {
 	if err != nil || record.phase != committed {
 		return record, err
 	}
-	var overlaySize int64
-	if overlay, err := img.Pool.Files.ReadJournal(img.ID, pool.JournalOverlay); err == nil {
-		overlaySize, _ = sizeOf(overlay)
-		overlay.Close()
+	overlaySize, err := sizeOfPart(img, pool.JournalOverlay)
+	if err != nil {
+		return record, err
 	}
 	return record, readPart(img, pool.JournalIndex, func(index io.ReaderAt) error {
 		_, _, err := record.readSeal(index, overlaySize)
@@ -151,6 +150,19 @@ func readPart(img storage.Image, part pool.JournalPart, read func(io.ReaderAt) e
 	}
 	defer file.Close()
 	return read(file)
+}
+
+// sizeOfPart does the same.
+func sizeOfPart(img storage.Image, part pool.JournalPart) (int64, error) {
+	file, err := img.Pool.Files.ReadJournal(img.ID, part)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return sizeOf(file)
 }
 
 type emptyFile struct{}

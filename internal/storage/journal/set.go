@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/satchel-csi/satchel/internal/storage"
@@ -63,21 +64,33 @@ func OpenSettled(ctx context.Context, pools *storage.Pools, rec *storage.Record)
 		return j, err
 	}
 	var others []Record
-	if rec.Pairing != nil {
-		for _, id := range rec.Pairing.Set {
-			for _, img := range pools.CopiesOf(id) {
-				// A member that cannot be read leaves the set without an instant, whichever way this one goes.
-				if record, err := Inspect(img); err == nil {
-					others = append(others, record)
-				}
-			}
-		}
+	if j.state.phase == prepared && rec.Pairing != nil {
+		others, err = recordsOf(pools, rec.Pairing.Set)
 	}
-	if err := j.Settle(ctx, rec, others); err != nil {
+	if err == nil {
+		err = j.Settle(ctx, rec, others)
+	}
+	if err != nil {
 		j.Close()
 		return nil, err
 	}
 	return j, nil
+}
+
+// recordsOf leaves out a damaged member, whose set has no instant whichever way the others go. Any other error may
+// pass, and the member that it hides may be the only one to know that the set has committed.
+func recordsOf(pools *storage.Pools, set []volume.ID) (records []Record, err error) {
+	for _, id := range set {
+		for _, img := range pools.CopiesOf(id) {
+			switch record, err := Inspect(img); {
+			case err == nil:
+				records = append(records, record)
+			case !errors.Is(err, volume.ErrDamaged):
+				return nil, err
+			}
+		}
+	}
+	return records, nil
 }
 
 // Settle ends a standby's commit that was cut short, if there is one, and returns its record. No transfer may run.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/satchel-csi/satchel/internal/demo/sandbox"
 	"github.com/satchel-csi/satchel/internal/linux/extent"
@@ -249,6 +250,35 @@ func TestApplyOnAFullDiskIsFinishedLater(t *testing.T) {
 			for _, img := range s.List() {
 				s.requireStart(img.ID, 2, 32*volume.MiB)
 			}
+		})
+	}
+}
+
+func TestMemberThatCannotBeReadForAWhileDoesNotSplitItsSet(t *testing.T) {
+	for _, suffix := range []string{".commit", ".index", ".overlay"} {
+		t.Run(suffix, func(t *testing.T) {
+			s := newHandFed(t, sandbox.XFSDisk, 2)
+			s.advance(1)
+			at, release := s.failApply(t, 2)
+			release()
+			s.closeSet()
+			// Only the member with the lower id knows that this instant is committed.
+			committed, prepared := 0, 1
+			if s.member(1).ID < s.member(0).ID {
+				committed, prepared = 1, 0
+			}
+
+			// A link to itself makes each open fail.
+			path := s.part(committed, suffix)
+			require.NoError(t, os.Rename(path, path+".aside"))
+			require.NoError(t, os.Symlink(filepath.Base(path), path))
+			s.edit(prepared, func(rec *storage.Record) error {
+				_, err := journal.Settle(t.Context(), s.Pools, rec)
+				assert.ErrorIs(t, err, unix.ELOOP)
+				return nil
+			})
+			require.NoError(t, os.Rename(path+".aside", path))
+			s.requirePromoted(at, 2)
 		})
 	}
 }
