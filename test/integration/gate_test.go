@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/satchel-csi/satchel/internal/demo/commitlog"
 	"github.com/satchel-csi/satchel/internal/demo/sandbox"
 	"github.com/satchel-csi/satchel/test/framework"
 )
@@ -51,11 +52,14 @@ func holdReads(t *testing.T, path string, when func() bool) readGate {
 func always() bool { return true }
 
 // holdWhileFrozen stops a copy in the pass for which it has frozen v.
-func holdWhileFrozen(t *testing.T, d framework.Standalone, v sandbox.Volume) readGate {
+//
+// Until then each read waits for a write, so that no pass fits between two and spares the copy its freeze. That takes
+// two acknowledgements, because the first may be for a write that had ended before the pass began.
+func holdWhileFrozen(t *testing.T, d framework.Standalone, v sandbox.Volume, writer *commitlog.Writer) readGate {
 	t.Helper()
 	return holdReads(t, d.ImagePath(v.ID), func() bool {
 		_, err := os.Stat(filepath.Join(d.Pool, "images", string(v.ID)+".frozen"))
-		return err == nil
+		return err == nil || writer.Await(t.Context(), 2) != nil
 	})
 }
 

@@ -110,9 +110,7 @@ func TestBlockVolumeThatIsBeingWrittenIsRefusedWithoutTrackingOrReflinks(t *test
 			d := start(t)
 			v := d.MustMount(t, sandbox.Volume{Name: t.Name(), Size: roomy, Format: volume.Block})
 			writer := startWriter(t, v)
-			// Each read waits for a write, so no pass can fit between two. That takes two acknowledgements, because
-			// the first may be for a write that had ended before the pass began.
-			gate := holdReads(t, d.ImagePath(v.ID), func() bool { return writer.Await(t.Context(), 2) != nil })
+			gate := holdWhileFrozen(t, d, v, writer) // only for its waits, since nothing can freeze this volume
 			_, err := d.Snapshot(t.Context(), v, "snapshot")
 			requireCode(t, codes.FailedPrecondition, err, "cannot be frozen", "XFS pool")
 			_, err = d.Create(t.Context(), copyFrom(v.ID, v, "clone"))
