@@ -108,6 +108,22 @@ func TestASilentNodeMakesNoImageMissing(t *testing.T) {
 	})
 }
 
+func TestAClaimThatIsBoundLateLearnsOfItsLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newChecked(t)
+		require.NoError(t, c.api.Delete(t.Context(), fakeapi.PersistentVolume(c.db)))
+		c.reports[0].Spec.Limits.WriteIOPS = 100
+		c.after(0)
+		assert.True(t, meta.IsStatusConditionTrue(fakeapi.Reload(t, c.api, c.db).Status.Conditions, v1alpha1.VolumeIOLimited))
+		assert.Empty(t, c.events.Drain())
+
+		require.NoError(t, c.api.Create(t.Context(), fakeapi.PersistentVolume(c.db)))
+		c.after(DefaultInterval)
+		c.after(DefaultInterval)
+		assert.Equal(t, []string{"Normal IOLimitsEnforced The volume's I/O is limited to writeIOPS=100"}, c.events.Drain())
+	})
+}
+
 func TestAClaimLearnsWhetherItsLimitsAreEnforced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newChecked(t)

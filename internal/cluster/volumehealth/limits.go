@@ -16,6 +16,9 @@ import (
 // limitsWarning is a claim that has been told of limits that are not enforced.
 type limitsWarning struct{ claim types.UID }
 
+// limitsUntold is a volume whose condition changed before its claim was bound, as that of a new volume can.
+type limitsUntold struct{ id volume.ID }
+
 // showLimits keeps a volume's IOLimited condition. It tells the claim of each change, and reminds it of a problem.
 func (c *checker) showLimits(ctx context.Context, resource kube.Image, report volume.ImageHealth) error {
 	if !report.Spec.Limits.Any() {
@@ -27,8 +30,19 @@ func (c *checker) showLimits(ctx context.Context, resource kube.Image, report vo
 	}
 	condition := limitsCondition(member.Node, report)
 	changed, err := c.api.UpdateCondition(ctx, member.Resource, condition)
-	if err != nil || member.Claim == nil {
+	if err != nil {
 		return err
+	}
+	untold := limitsUntold{member.ID}
+	if member.Claim == nil {
+		if changed {
+			c.warned.Set(untold, condition.Reason, remindAfter)
+		}
+		return nil
+	}
+	if _, owed := c.warned.Get(untold); owed {
+		c.warned.Delete(untold)
+		changed = true
 	}
 	kind, key := corev1.EventTypeNormal, limitsWarning{member.Claim.UID}
 	if condition.Status == metav1.ConditionFalse {
