@@ -33,13 +33,8 @@ func (t *tap) inFlight() (blocks extent.Set) {
 	return blocks
 }
 
-const (
-	// A write can be out of sight of both the counters and the log for an instant, which a busy processor
-	// stretches. So a baseline counts only once it has held across another write, or for this long.
-	baselineHolds = 10 * time.Millisecond
-	// For the same reason, the counters may lag behind the log, but not this long and for this many looks.
-	longestLag, mostLagging = time.Second, 20
-)
+// A write is logged before the counters show it, so they may lag behind, but not this long and for this many looks.
+const longestLag, mostLagging = time.Second, 20
 
 // trust says whether the device's counters can confirm that the log is complete.
 type trust string
@@ -49,7 +44,7 @@ const (
 	blind trust = "blind"
 	// unaligned waits for a quiet moment, at which it can set seen to the device's count.
 	unaligned trust = "unaligned"
-	// tentative has had that moment, and waits for a second that agrees.
+	// tentative has had that moment, and waits for its baseline to be confirmed.
 	tentative trust = "tentative"
 	aligned   trust = "aligned"
 )
@@ -59,12 +54,11 @@ type count struct {
 	trust trust
 	// seen is the device's count at the baseline, and all that was logged since.
 	seen     uint64
-	baseline uint64
-	// lag is by how much the counters were behind at the last lagging looks.
+	baseline baseline
+	// lag is by how much the counters were behind at the last lagging looks, the first of which was at since.
 	lag     uint64
 	lagging int
-	// since is when the baseline was taken, or the lag began.
-	since time.Time
+	since   time.Time
 }
 
 // verdict is the result of a look at a device.
@@ -86,10 +80,10 @@ func (c *count) judge(reading loop.Reading, before uint64, now time.Time) verdic
 		c.seen = reading.Completed
 		return verdict{quiet: !reading.Busy, doubted: written}
 	case unaligned, tentative:
-		if c.trust == tentative && agree && (c.seen > c.baseline || now.Sub(c.since) >= baselineHolds) {
+		if c.trust == tentative && agree && c.baseline.confirm(c.seen, now) {
 			c.trust = aligned
 		} else if still && (c.trust == unaligned || !agree) {
-			*c = count{trust: tentative, seen: reading.Completed, baseline: reading.Completed, since: now}
+			*c = count{trust: tentative, seen: reading.Completed, baseline: newBaseline(reading.Completed, now)}
 		}
 		return verdict{quiet: c.trust == aligned, doubted: true}
 	default:

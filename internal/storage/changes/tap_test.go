@@ -20,25 +20,78 @@ func TestCountJudgesEachKindOfReading(t *testing.T) {
 		want    verdict
 		then    trust
 	}{
-		"all complete":              {count{trust: aligned, seen: 8}, idle(8), 8, verdict{quiet: true}, aligned},
-		"one in flight":             {count{trust: aligned, seen: 8}, busy(4), 8, verdict{}, aligned},
-		"one not counted yet":       {count{trust: aligned, seen: 8}, idle(4), 8, verdict{}, aligned},
-		"one logged during a look":  {count{trust: aligned, seen: 8}, idle(8), 4, verdict{}, aligned},
-		"a miss behind a write":     {count{trust: aligned, seen: 8}, busy(8), 8, verdict{}, aligned},
-		"a miss":                    {count{trust: aligned, seen: 8}, idle(12), 8, verdict{doubted: true, miscounted: true}, unaligned},
-		"a miss on a busy device":   {count{trust: aligned, seen: 8}, busy(12), 8, verdict{doubted: true, miscounted: true}, unaligned},
-		"blind, unwritten":          {count{trust: blind, seen: 8}, idle(8), 8, verdict{quiet: true}, blind},
-		"blind, written":            {count{trust: blind, seen: 8}, idle(12), 8, verdict{quiet: true, doubted: true}, blind},
-		"blind, being written":      {count{trust: blind, seen: 8}, busy(8), 8, verdict{}, blind},
-		"no baseline while busy":    {count{trust: unaligned}, busy(8), 0, verdict{doubted: true}, unaligned},
-		"a first baseline":          {count{trust: unaligned}, idle(8), 0, verdict{doubted: true}, tentative},
-		"a baseline too young":      {count{trust: tentative, seen: 8, baseline: 8}, idle(8), 8, verdict{doubted: true}, tentative},
-		"a baseline that has held":  {count{trust: tentative, seen: 12, baseline: 8}, idle(12), 12, verdict{quiet: true, doubted: true}, aligned},
-		"a baseline that was wrong": {count{trust: tentative, seen: 12, baseline: 8}, idle(16), 12, verdict{doubted: true}, tentative},
+		"all complete":             {count{trust: aligned, seen: 8}, idle(8), 8, verdict{quiet: true}, aligned},
+		"one in flight":            {count{trust: aligned, seen: 8}, busy(4), 8, verdict{}, aligned},
+		"one not counted yet":      {count{trust: aligned, seen: 8}, idle(4), 8, verdict{}, aligned},
+		"one logged during a look": {count{trust: aligned, seen: 8}, idle(8), 4, verdict{}, aligned},
+		"a miss behind a write":    {count{trust: aligned, seen: 8}, busy(8), 8, verdict{}, aligned},
+		"a miss":                   {count{trust: aligned, seen: 8}, idle(12), 8, verdict{doubted: true, miscounted: true}, unaligned},
+		"a miss on a busy device":  {count{trust: aligned, seen: 8}, busy(12), 8, verdict{doubted: true, miscounted: true}, unaligned},
+		"blind, unwritten":         {count{trust: blind, seen: 8}, idle(8), 8, verdict{quiet: true}, blind},
+		"blind, written":           {count{trust: blind, seen: 8}, idle(12), 8, verdict{quiet: true, doubted: true}, blind},
+		"blind, being written":     {count{trust: blind, seen: 8}, busy(8), 8, verdict{}, blind},
+		"no baseline while busy":   {count{trust: unaligned}, busy(8), 0, verdict{doubted: true}, unaligned},
+		"a first baseline":         {count{trust: unaligned}, idle(8), 0, verdict{doubted: true}, tentative},
 	} {
 		require.Equal(t, c.want, c.count.judge(c.reading, c.before, time.Time{}), name)
 		require.Equal(t, c.then, c.count.trust, name)
 	}
+}
+
+// trial is a count that has taken its baseline, on a device whose writes are all of one size.
+type trial struct {
+	count
+	now time.Time
+}
+
+const trialWrite = 4096
+
+func newTrial() *trial {
+	tr := &trial{count: count{trust: unaligned}, now: time.Now()}
+	tr.judge(loop.Reading{Completed: trialWrite}, 0, tr.now)
+	return tr
+}
+
+// lookAfter lets time pass and writes be logged, and then finds the device idle, with a count that agrees.
+func (tr *trial) lookAfter(pause time.Duration, writes uint64) trust {
+	tr.now, tr.seen = tr.now.Add(pause), tr.seen+writes*trialWrite
+	tr.judge(loop.Reading{Completed: tr.seen}, tr.seen, tr.now)
+	return tr.trust
+}
+
+func TestBaselineThatLacksAWriteIsCorrectedThoughSeveralLooksAgree(t *testing.T) {
+	tr := newTrial()
+	for range 8 { // the longest run of such looks among 12,000 on btrfs
+		require.Equal(t, tentative, tr.lookAfter(time.Millisecond, 1))
+		require.Equal(t, tentative, tr.lookAfter(3*time.Millisecond, 0))
+	}
+	whole := tr.seen + trialWrite
+	require.Equal(t, verdict{doubted: true}, tr.judge(loop.Reading{Completed: whole}, tr.seen, tr.now))
+	require.Equal(t, count{trust: tentative, seen: whole, baseline: newBaseline(whole, tr.now)}, tr.count)
+}
+
+func TestBaselineIsTrustedWhateverTheWorkload(t *testing.T) {
+	for name, c := range map[string]struct {
+		pause  time.Duration
+		writes uint64
+		looks  int
+	}{
+		"idle":         {pause: time.Millisecond, writes: 0, looks: 10},
+		"often quiet":  {pause: time.Millisecond, writes: 1, looks: 16},
+		"seldom quiet": {pause: 100 * time.Millisecond, writes: 1000, looks: 2},
+	} {
+		tr := newTrial()
+		for range c.looks - 1 {
+			require.Equal(t, tentative, tr.lookAfter(c.pause, c.writes), name)
+		}
+		require.Equal(t, aligned, tr.lookAfter(c.pause, c.writes), name)
+	}
+}
+
+func TestFreezeConfirmsABaselineAsSoonAsAnIdleDeviceDoes(t *testing.T) {
+	tr := newTrial()
+	require.Equal(t, tentative, tr.lookAfter(50*time.Millisecond, 100))
+	require.Equal(t, aligned, tr.lookAfter(enoughIdle, 0))
 }
 
 func TestCountersThatStayBehindTheLogAreADoubt(t *testing.T) {
