@@ -209,7 +209,7 @@ func (r *mirrorRun) sendLast(ctx context.Context, followers []*follower, sealed 
 
 // leaveBase durably records the standby's base on the sealed source's file. That proves the standby to have all of the
 // data. Only with this proof may the old source become the new standby, and the two then need no comparison.
-// A disk that has no room for the base does not hold up the move. The controller then makes a new standby.
+// If the base cannot be written, as on a full disk, the move goes on. The controller then makes a new standby.
 func (c *copier) leaveBase() error {
 	file, err := c.source.Open(os.O_RDONLY)
 	if err != nil {

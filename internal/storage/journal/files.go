@@ -152,7 +152,7 @@ func readPart(img storage.Image, part pool.JournalPart, read func(io.ReaderAt) e
 	return read(file)
 }
 
-// sizeOfPart does the same.
+// sizeOfPart returns 0 for a file that is missing.
 func sizeOfPart(img storage.Image, part pool.JournalPart) (int64, error) {
 	file, err := img.Pool.Files.ReadJournal(img.ID, part)
 	if errors.Is(err, fs.ErrNotExist) {
