@@ -24,7 +24,7 @@ const (
 	quickCopy = time.Second
 	// takePatience is how long a round waits for the writes in flight, which it would otherwise have to send twice.
 	takePatience = 10 * time.Millisecond
-	// alignPatience is how long a sweep waits for the quiet moment from which the marks can be trusted.
+	// alignPatience is how long a sweep waits for the idle moments after which the marks can be trusted.
 	alignPatience = 500 * time.Millisecond
 	// routineBacklog is the most that a standby's round sends without waiting for a turn among the node's transfers.
 	routineBacklog = 256 << 20
@@ -119,7 +119,7 @@ func (c *copier) take(ctx context.Context) error {
 	return err
 }
 
-// align waits for a moment with no write in flight, which the change tracker needs before it trusts its log. If the
+// align waits for moments with no write in flight, which the change tracker needs before it trusts its log. If the
 // workload leaves no such moment, align freezes the filesystem to make one. If that fails too, the copy compares
 // hashes, which is slower but just as safe.
 func (c *copier) align(ctx context.Context) error {

@@ -7,32 +7,39 @@ import "time"
 // btrfs, about one in three does. The error is found later, but costs a comparison of the whole image. So a baseline is
 // trusted only once one of these is reached.
 const (
-	// enoughMoments is the number of quiet moments that agree with it, with writes in between.
+	// enoughMoments is the number of idle moments that agree with it, with writes in between.
 	enoughMoments = 16
 	// enoughIdle is the length of a single such moment.
 	enoughIdle = 10 * time.Millisecond
-	// longestTrial is its age. A device that is seldom quiet would otherwise keep its copies comparing hashes.
+	// longestTrial is the time after which one moment that agrees will do. Without it, a device that is seldom idle
+	// would be frozen, or keep its copies comparing hashes.
 	longestTrial = 200 * time.Millisecond
 )
 
-// baseline is the evidence that a device's count was taken at a moment when it had every write.
-type baseline struct {
-	taken   time.Time
+// trial is the evidence that a baseline, the device's count from which the log is summed, lacks no write.
+type trial struct {
+	// began is the time of the first look for a baseline.
+	began   time.Time
 	moments int
-	// completed is the device's count at the latest quiet moment, and idleSince when that moment was first seen.
+	// completed is the device's count at the latest idle moment.
 	completed uint64
+	// idleSince is the time of that moment's second look. The time of a look is from before its reading, so the first
+	// may be from before the moment.
 	idleSince time.Time
 }
 
-func newBaseline(completed uint64, now time.Time) baseline {
-	return baseline{taken: now, completed: completed, idleSince: now}
-}
+// restart drops the evidence, for a new baseline.
+func (t *trial) restart(baseline uint64) { *t = trial{began: t.began, completed: baseline} }
 
 // confirm notes a look at an idle device whose count agrees with the log, and reports whether that is evidence enough.
-func (b *baseline) confirm(completed uint64, now time.Time) bool {
-	if completed != b.completed {
-		b.moments++
-		b.completed, b.idleSince = completed, now
+func (t *trial) confirm(completed uint64, now time.Time) bool {
+	switch {
+	case completed != t.completed:
+		t.moments++
+		t.completed, t.idleSince = completed, time.Time{}
+		return t.moments >= enoughMoments || now.Sub(t.began) >= longestTrial
+	case t.idleSince.IsZero():
+		t.idleSince = now
 	}
-	return b.moments >= enoughMoments || now.Sub(b.idleSince) >= enoughIdle || now.Sub(b.taken) >= longestTrial
+	return now.Sub(t.idleSince) >= enoughIdle
 }

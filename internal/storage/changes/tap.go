@@ -42,9 +42,9 @@ type trust string
 const (
 	// blind has no log, and knows only whether the device has been written.
 	blind trust = "blind"
-	// unaligned waits for a quiet moment, at which it can set seen to the device's count.
+	// unaligned waits for an idle moment, at which it can take the device's count as its baseline.
 	unaligned trust = "unaligned"
-	// tentative has had that moment, and waits for its baseline to be confirmed.
+	// tentative has had that moment, and waits for the baseline to pass its trial.
 	tentative trust = "tentative"
 	aligned   trust = "aligned"
 )
@@ -53,8 +53,8 @@ const (
 type count struct {
 	trust trust
 	// seen is the device's count at the baseline, and all that was logged since.
-	seen     uint64
-	baseline baseline
+	seen  uint64
+	trial trial
 	// lag is by how much the counters were behind at the last lagging looks, the first of which was at since.
 	lag     uint64
 	lagging int
@@ -73,26 +73,36 @@ type verdict struct {
 // reading, so a difference between the two means that a write began meanwhile.
 func (c *count) judge(reading loop.Reading, before uint64, now time.Time) verdict {
 	still := !reading.Busy && c.seen == before
-	agree := still && reading.Completed == c.seen
 	switch c.trust {
 	case blind:
 		written := reading.Completed != c.seen
 		c.seen = reading.Completed
 		return verdict{quiet: !reading.Busy, doubted: written}
 	case unaligned, tentative:
-		if c.trust == tentative && agree && c.baseline.confirm(c.seen, now) {
-			c.trust = aligned
-		} else if still && (c.trust == unaligned || !agree) {
-			*c = count{trust: tentative, seen: reading.Completed, baseline: newBaseline(reading.Completed, now)}
-		}
+		c.align(reading.Completed, still, now)
 		return verdict{quiet: c.trust == aligned, doubted: true}
 	default:
 	}
 	if reading.Completed > c.seen || (still && c.lagsForGood(c.seen-reading.Completed, now)) {
-		c.trust = unaligned
+		*c = count{trust: unaligned}
 		return verdict{doubted: true, miscounted: true}
 	}
-	return verdict{quiet: agree}
+	return verdict{quiet: still && reading.Completed == c.seen}
+}
+
+// align takes a baseline, and then tests it. A count below the log says nothing against it: a write is not counted yet.
+func (c *count) align(completed uint64, still bool, now time.Time) {
+	if c.trial.began.IsZero() {
+		c.trial.began = now
+	}
+	switch {
+	case !still:
+	case c.trust == unaligned, completed > c.seen, c.lagsForGood(c.seen-completed, now):
+		c.trust, c.seen, c.lag = tentative, completed, 0
+		c.trial.restart(completed)
+	case completed == c.seen && c.trial.confirm(completed, now):
+		c.trust = aligned
+	}
 }
 
 func (c *count) lagsForGood(lag uint64, now time.Time) bool {

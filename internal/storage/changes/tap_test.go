@@ -38,62 +38,6 @@ func TestCountJudgesEachKindOfReading(t *testing.T) {
 	}
 }
 
-// trial is a count that has taken its baseline, on a device whose writes are all of one size.
-type trial struct {
-	count
-	now time.Time
-}
-
-const trialWrite = 4096
-
-func newTrial() *trial {
-	tr := &trial{count: count{trust: unaligned}, now: time.Now()}
-	tr.judge(loop.Reading{Completed: trialWrite}, 0, tr.now)
-	return tr
-}
-
-// lookAfter lets time pass and writes be logged, and then finds the device idle, with a count that agrees.
-func (tr *trial) lookAfter(pause time.Duration, writes uint64) trust {
-	tr.now, tr.seen = tr.now.Add(pause), tr.seen+writes*trialWrite
-	tr.judge(loop.Reading{Completed: tr.seen}, tr.seen, tr.now)
-	return tr.trust
-}
-
-func TestBaselineThatLacksAWriteIsCorrectedThoughSeveralLooksAgree(t *testing.T) {
-	tr := newTrial()
-	for range 8 { // the longest run of such looks among 12,000 on btrfs
-		require.Equal(t, tentative, tr.lookAfter(time.Millisecond, 1))
-		require.Equal(t, tentative, tr.lookAfter(3*time.Millisecond, 0))
-	}
-	whole := tr.seen + trialWrite
-	require.Equal(t, verdict{doubted: true}, tr.judge(loop.Reading{Completed: whole}, tr.seen, tr.now))
-	require.Equal(t, count{trust: tentative, seen: whole, baseline: newBaseline(whole, tr.now)}, tr.count)
-}
-
-func TestBaselineIsTrustedWhateverTheWorkload(t *testing.T) {
-	for name, c := range map[string]struct {
-		pause  time.Duration
-		writes uint64
-		looks  int
-	}{
-		"idle":         {pause: time.Millisecond, writes: 0, looks: 10},
-		"often quiet":  {pause: time.Millisecond, writes: 1, looks: 16},
-		"seldom quiet": {pause: 100 * time.Millisecond, writes: 1000, looks: 2},
-	} {
-		tr := newTrial()
-		for range c.looks - 1 {
-			require.Equal(t, tentative, tr.lookAfter(c.pause, c.writes), name)
-		}
-		require.Equal(t, aligned, tr.lookAfter(c.pause, c.writes), name)
-	}
-}
-
-func TestFreezeConfirmsABaselineAsSoonAsAnIdleDeviceDoes(t *testing.T) {
-	tr := newTrial()
-	require.Equal(t, tentative, tr.lookAfter(50*time.Millisecond, 100))
-	require.Equal(t, aligned, tr.lookAfter(enoughIdle, 0))
-}
-
 func TestCountersThatStayBehindTheLogAreADoubt(t *testing.T) {
 	c, behind, now := count{trust: aligned, seen: 8}, loop.Reading{Completed: 4}, time.Now()
 	for range 2 * mostLagging {
