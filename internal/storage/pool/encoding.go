@@ -165,8 +165,10 @@ func removeFile(dir *os.Root, name string) error {
 	return nil
 }
 
-func syncDir(dir *os.Root) error {
-	file, err := dir.Open(".")
+func syncDir(dir *os.Root) error { return syncFile(dir, ".") }
+
+func syncFile(dir *os.Root, name string) error {
+	file, err := dir.Open(name)
 	if err != nil {
 		return err
 	}

@@ -79,6 +79,11 @@ func (r *Records) read(id volume.ID) *entry {
 	// A growth takes effect when the file grows, and the record follows.
 	if info, err := r.images.Stat(imageName(id)); err == nil {
 		fileSize := min(volume.Bytes(info.Size()), volume.MaxSize) / volume.SectorSize * volume.SectorSize
+		if fileSize > e.image.Spec.Size && e.damage == nil {
+			// The growth was cut short, perhaps before its sync, and the next record will have this size. A power cut
+			// must not leave the file shorter than that. A disk that refuses the sync takes no record either.
+			_ = syncFile(r.images, imageName(id))
+		}
 		e.image.Spec.Size = max(e.image.Spec.Size, fileSize)
 	}
 	e.image.Spec.Pool = r.Name()
