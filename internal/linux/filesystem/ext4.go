@@ -95,7 +95,17 @@ func Ext4HasInternalJournal(device string) bool {
 const keepLostAndFoundAway = "[problems]\n0x030004 = {\nforce_no = true\nno_ok = true\npreen_nomessage = true\n}\n"
 
 // repairExt4 makes only the repairs that e2fsck considers safe without a person.
+//
+// e2fsck can overlook a write that has failed, and take the result for damage. So it must find damage twice.
 func repairExt4(ctx context.Context, device string) error {
+	err := preenExt4(ctx, device)
+	if _, blamesDisk := errors.AsType[diskError](err); blamesDisk || !errors.Is(err, volume.ErrDamaged) {
+		return err
+	}
+	return preenExt4(ctx, device)
+}
+
+func preenExt4(ctx context.Context, device string) error {
 	const corrected = 3 // the exit codes up to this one leave a sound filesystem
 	fd, err := unix.MemfdCreate("e2fsck.conf", unix.MFD_CLOEXEC)
 	if err != nil {

@@ -138,6 +138,15 @@ var scenarios = []namedScenario{
 	{"move and abort", onIdle(ext4Pool, volume.Block, aborting, thick)},
 }
 
+// sweep runs a scenario once for each step that is picked, with a fault at that step. It returns their number.
+func (w *world) sweep(s scenario, f fault, pick func(step) bool) (steps int) {
+	for prepare := s(w); w.trial(prepare, plan{f, steps + 1, pick}) != nil; {
+		steps++
+	}
+	w.requireNothingLeft()
+	return steps
+}
+
 // trial runs an operation with one fault, checks its outcome, and clears it away.
 func (w *world) trial(prepare func() operation, p plan) *step {
 	shared := slices.Clone(w.images)
@@ -192,12 +201,7 @@ func TestEveryUseOfAnAttributeMayFail(t *testing.T) {
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, 1)
-			prepare, steps := s.scenario(w), 0
-			for w.trial(prepare, plan{ioError, steps + 1, step.onAttribute}) != nil {
-				steps++
-			}
-			w.requireNothingLeft()
+			steps := newWorld(t, 1).sweep(s.scenario, ioError, step.onAttribute)
 			require.Positive(t, steps)
 			t.Logf("%d steps", steps)
 		})
@@ -236,4 +240,23 @@ func TestSnapshotThatIsWrittenOverItsReflinkIsPromisedJustWhatItHolds(t *testing
 		w.endure(op, plan{})
 		w.do(w.remove(op.subject))
 	}
+}
+
+// A standby's growth is not repeated after a crash, since the restarted node finds the file at its new size.
+func TestStandbyMayCrashBeforeItsGrowthIsSynced(t *testing.T) {
+	t.Parallel()
+	movingBackGrown := func(w *world, img *image) operation {
+		w.do(handingOver(commit)(w, img))
+		return w.move(w.do(growing(w, img)), commit)
+	}
+	syncsImage := func(s step) bool { return s.action == syncs && strings.HasSuffix(s.path, ".img") }
+	require.Positive(t, newWorld(t, 1).sweep(onIdle(xfsPool, volume.Block, movingBackGrown, protectable), kill, syncsImage))
+}
+
+// e2fsck ignores some of the errors that it meets as it replays a journal, and then finds what looks like damage.
+func TestFailedWriteOfAJournalReplayIsNotCalledDamage(t *testing.T) {
+	t.Parallel()
+	repairingClone := func(w *world, source *image) operation { return w.repair(w.do(w.clone(source))) }
+	byE2fsck := func(s step) bool { return s.program == "e2fsck" && (s.action == writes || s.action == syncs) }
+	require.Positive(t, newWorld(t, 1).sweep(copying(xfsPool, repairingClone), ioError, byE2fsck))
 }
