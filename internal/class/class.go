@@ -36,7 +36,7 @@ func Parse(parameters map[string]string, format volume.Format) (Class, error) {
 	}
 	mistakes := apply(&class.Spec, parameters, options())
 	if len(mistakes) == 0 {
-		mistakes = append(standbyMistakes(class.Spec), fastCommitMistakes(class.Spec)...)
+		mistakes = standbyMistakes(class.Spec)
 	}
 	if ref := &class.Spec.AdminSecret; ref.Name != "" {
 		ref.Namespace = cmp.Or(ref.Namespace, "default")

@@ -1,6 +1,7 @@
 package class
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -42,7 +43,7 @@ func mkfsFlags(format volume.Format) map[string]mkfsFlag {
 		"-J": {`size=([4-9]|[1-9]\d{1,3}|[1-3]\d{4}|40000)`, "size= in MiB, from 4 to 40000"},
 		"-L": {`\w[\w.-]{0,15}`, "a label of up to 16 characters"},
 		"-N": {`\d+`, "a number of inodes"},
-		"-O": {`large_dir|ea_inode|inline_data|fast_commit`, "large_dir, ea_inode, inline_data or fast_commit"},
+		"-O": {`large_dir|ea_inode|inline_data`, "large_dir, ea_inode or inline_data"},
 		"-T": {strings.Join(usageTypes, "|"), "one of " + strings.Join(usageTypes, ", ")},
 		"-U": {uuid + `|random|time`, "a UUID, random or time"},
 		"-i": {size, "a number of bytes per inode"},
@@ -77,8 +78,8 @@ func setMkfsOptions(spec *volume.Spec, value string) error {
 		}
 		for item := range strings.SplitSeq(items, ",") {
 			switch rule, known := allowed[flag]; {
-			case flag == "-O" && item == "^"+fastCommit && spec.Format == volume.Ext4:
-				checked = withoutFeature(checked, fastCommit) // as in mkfs, the last mention wins
+			case flag == "-O" && item == "fast_commit" && spec.Format == volume.Ext4:
+				return errors.New("-O fast_commit is not allowed: it can lose synced writes in a power cut or a snapshot")
 			case alreadySo(spec.Format, flag, item):
 			case !known:
 				return fmt.Errorf("%q could break a promise of Satchel's, or is no flag: for %s use %s",
@@ -95,31 +96,6 @@ func setMkfsOptions(spec *volume.Spec, value string) error {
 	// The last -i wins, and mkfs ranks one that is spelled out above a usage type.
 	spec.MkfsOptions = strings.Join(append(usage, checked...), " ")
 	return nil
-}
-
-const fastCommit = "fast_commit"
-
-// withoutFeature takes flags and their items in turn.
-func withoutFeature(options []string, feature string) (rest []string) {
-	for option := range slices.Chunk(options, 2) {
-		if !slices.Equal(option, []string{"-O", feature}) {
-			rest = append(rest, option...)
-		}
-	}
-	return rest
-}
-
-// fastCommitMistakes refuses the features with which some kernels fail to recover fast commits.
-func fastCommitMistakes(spec volume.Spec) (mistakes []string) {
-	has := func(feature string) bool { return strings.Contains(spec.MkfsOptions, "-O "+feature) }
-	const refusal = `"-O fast_commit" with %s can lose synced writes in a crash on some kernels: use only one of the two`
-	if has(fastCommit) && spec.Encrypted {
-		mistakes = append(mistakes, fmt.Sprintf(refusal, "encryption"))
-	}
-	if has(fastCommit) && has("inline_data") {
-		mistakes = append(mistakes, fmt.Sprintf(refusal, `"-O inline_data"`))
-	}
-	return mistakes
 }
 
 // isScalar reports whether a flag takes one value, so that "-m 1,5" is not read as two.

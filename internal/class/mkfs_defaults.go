@@ -29,7 +29,7 @@ func alreadySo(format volume.Format, flag, item string) bool {
 			"lazy_journal_init lazy_journal_init=0 lazy_journal_init=1",
 		"-O": "has_journal ext_attr dir_index filetype extent extents 64bit flex_bg meta_bg sparse_super large_file " +
 			"huge_file dir_nlink extra_isize metadata_csum " +
-			"^bigalloc ^casefold ^metadata_csum_seed ^mmp ^orphan_file ^project ^quota ^resize_inode",
+			"^bigalloc ^casefold ^fast_commit ^metadata_csum_seed ^mmp ^orphan_file ^project ^quota ^resize_inode",
 	}
 	if format == volume.XFS {
 		items = map[string]string{

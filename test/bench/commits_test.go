@@ -104,7 +104,6 @@ func commitPlaces(b *testing.B, pool poolDisk) []place {
 	for _, v := range []sandbox.Volume{
 		{Name: "ext4"},
 		{Name: "ext4", Parameters: map[string]string{"pool": "back"}},
-		{Name: "fast_commit", Parameters: map[string]string{"mkfsOptions": "-O fast_commit"}},
 		{Name: "xfs", Format: volume.XFS},
 	} {
 		kind := v.Name

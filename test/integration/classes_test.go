@@ -150,7 +150,6 @@ func TestEveryAllowedMkfsOptionFormatsAndTheVolumeStillGrows(t *testing.T) {
 		{volume.Ext4, "-I 2048 -J size=8 -L Data", []string{`Inode size:\s+2048\n`, `journal size: +8M\n`, `name: +Data\n`}},
 		{volume.Ext4, "-N 1024 -m 50 -E stripe-width=8 -G 1", []string{`Inode count: +1024\n`, `Reserved block count: +8192\n`}},
 		{volume.Ext4, "-i 4k -I 512 -m0.5 -G 4096", []string{`Inode count: +16384\n`}},
-		{volume.Ext4, "-O fast_commit", []string{`fast_commit`, `has_journal`}},
 		{volume.Ext4, "-O large_dir,ea_inode -O inline_data", []string{`large_dir`, `ea_inode`, `inline_data`, `meta_bg`}},
 		{volume.Ext4, "-q -F -b 4096 -O 64bit,metadata_csum -E nodiscard,lazy_itable_init=0,lazy_journal_init=1", nil},
 		{volume.Ext4, "-T largefile4", []string{`Inode count: +16\n`}},

@@ -50,7 +50,7 @@ func inspectExt4(head []byte) (Foreign, error) {
 	const (
 		blocksLow, blockShift, compat, incompat              = 0x04, 0x18, 0x5c, 0x60
 		journalUUID, journalInode, journalDevice, blocksHigh = 0xd0, 0xe0, 0xe4, 0x150
-		hasJournal, is64Bit, largestShift                    = 0x4, 0x80, 6
+		hasJournal, hasFastCommit, is64Bit, largestShift     = 0x4, 0x400, 0x80, 6
 	)
 	super := head[ext4Super:]
 	field := func(offset int) uint32 { return binary.LittleEndian.Uint32(super[offset:]) }
@@ -59,6 +59,10 @@ func inspectExt4(head []byte) (Foreign, error) {
 	case field(compat)&hasJournal == 0:
 		// Snapshots and standbys show a volume as a power cut would leave it.
 		return Foreign{}, volume.ErrPrecondition.Errorf("its ext4 filesystem has no journal, which tune2fs -j adds")
+	case field(compat)&hasFastCommit != 0:
+		// If its area for fast commits is full, the kernel cannot replay the journal, and e2fsck discards all of it.
+		return Foreign{}, volume.ErrPrecondition.Errorf(
+			"its ext4 filesystem has fast_commit, which can lose synced writes: tune2fs -O ^fast_commit removes it")
 	case namesJournal || field(journalInode) == 0:
 		// The kernel would open whichever of the node's devices the superblock names.
 		return Foreign{}, volume.ErrPrecondition.Errorf("its ext4 filesystem keeps its journal on another device")

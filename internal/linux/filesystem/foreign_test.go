@@ -25,6 +25,7 @@ func TestInspectRefusesSuperblocksThatReachBeyondTheirImage(t *testing.T) {
 			{ext4Super + 0xe4, []byte{1, 8}, "another device"},
 			{ext4Super + 0xd7, []byte{1}, "another device"},
 			{ext4Super + 0xe0, make([]byte, 4), "another device"},
+			{ext4Super + 0x5d, []byte{0x4}, "fast_commit"},
 			{ext4Super + 0x150, ones[:4], "does not fit"},
 			{ext4Super + 0x18, ones[:4], "does not fit"},
 		},

@@ -5,8 +5,10 @@ import (
 	"os"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/satchel-csi/satchel/internal/demo/commitlog"
 	"github.com/satchel-csi/satchel/internal/demo/sandbox"
 	"github.com/satchel-csi/satchel/internal/volume"
 )
@@ -48,4 +50,24 @@ func TestCloneOfXFSThatHasJustGrownMounts(t *testing.T) {
 	require.Equal(t, "kept", string(data))
 	// Some kernels mount it even without this.
 	require.EqualValues(t, spec.Size, superblock.Blocks*uint64(superblock.BlockSize), "the size outside the log")
+}
+
+func TestWriteThroughVolumeIsClonedWhileWrittenAndGrows(t *testing.T) {
+	t.Parallel()
+	n := cachelessNode(t, sandbox.XFSDisk)
+	id := n.create("data")
+	writer := n.run(id)
+	before, spec := writer.Acknowledged(), n.image(id).Spec.SizedFor(2*volumeSize)
+	clone, err := n.Create(t.Context(), volume.Image{ID: volume.NewID(volume.KindVolume, "clone"), Name: "clone", Spec: spec, Source: id})
+	require.NoError(t, err)
+	writer.stop()
+
+	n.mount(clone.ID)
+	records, err := commitlog.Verify(n.log(clone.ID))
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, records, before)
+	assert.Equal(t, 2*volumeSize, n.image(clone.ID).Contents.FilesystemSize)
+	n.unpublish(clone.ID)
+	n.unstage(clone.ID)
+	n.command("e2fsck", "-fn", n.file(clone.ID))
 }

@@ -45,7 +45,6 @@ type scenario struct {
 var scenarios = []scenario{
 	{"block", 1, committing(volume.Block)},
 	{"ext4", 1, committing(volume.Ext4)},
-	{"fast_commit", 1, committingFast},
 	{"xfs", 1, committing(volume.XFS)},
 	{"records", 1, growingAndDeleting},
 	{"growth", 1, growingExt4},

@@ -15,19 +15,7 @@ const grownSize = 160 * volume.MiB
 
 // committing creates a thin and a thick volume in a new pool, and commits to them across an unmount.
 func committing(format volume.Format) func(*recording) func(*reboot) {
-	return committingTo(describe("thin", format, volume.Thin), describe("thick", format, volume.Thick))
-}
-
-// committingFast is committing for ext4 with its fast commits, which have a recovery of their own.
-func committingFast(r *recording) func(*reboot) {
-	volumes := []sandbox.Volume{describe("thin", volume.Ext4, volume.Thin), describe("thick", volume.Ext4, volume.Thick)}
-	for i := range volumes {
-		volumes[i].Size, volumes[i].Parameters["mkfsOptions"] = 128*volume.MiB, "-O fast_commit"
-	}
-	return committingTo(volumes...)(r)
-}
-
-func committingTo(volumes ...sandbox.Volume) func(*recording) func(*reboot) {
+	volumes := []sandbox.Volume{describe("thin", format, volume.Thin), describe("thick", format, volume.Thick)}
 	return func(r *recording) func(*reboot) {
 		var created []call
 		for _, v := range volumes {
