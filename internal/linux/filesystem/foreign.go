@@ -61,8 +61,8 @@ func inspectExt4(head []byte) (Foreign, error) {
 		return Foreign{}, volume.ErrPrecondition.Errorf("its ext4 filesystem has no journal, which tune2fs -j adds")
 	case field(compat)&hasFastCommit != 0:
 		// If its area for fast commits is full, the kernel cannot replay the journal, and e2fsck discards all of it.
-		return Foreign{}, volume.ErrPrecondition.Errorf(
-			"its ext4 filesystem has fast_commit, which can lose synced writes: tune2fs -O ^fast_commit removes it")
+		return Foreign{}, volume.ErrPrecondition.Errorf("its ext4 filesystem has fast_commit, which can lose synced " +
+			"writes: unmount the source cleanly, run tune2fs -O ^fast_commit on it, and copy it again")
 	case namesJournal || field(journalInode) == 0:
 		// The kernel would open whichever of the node's devices the superblock names.
 		return Foreign{}, volume.ErrPrecondition.Errorf("its ext4 filesystem keeps its journal on another device")

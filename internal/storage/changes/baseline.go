@@ -11,8 +11,8 @@ const (
 	enoughMoments = 16
 	// enoughIdle is the length of a single such moment.
 	enoughIdle = 10 * time.Millisecond
-	// longestTrial is the time after which one moment that agrees will do. Without it, a device that is seldom idle
-	// would be frozen, or keep its copies comparing hashes.
+	// longestTrial counts from the first look. After it, one moment that agrees will do: a device that is seldom idle
+	// would otherwise be frozen, or keep its copies comparing hashes.
 	longestTrial = 200 * time.Millisecond
 )
 

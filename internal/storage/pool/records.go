@@ -81,7 +81,8 @@ func (r *Records) read(id volume.ID) *entry {
 		fileSize := min(volume.Bytes(info.Size()), volume.MaxSize) / volume.SectorSize * volume.SectorSize
 		if fileSize > e.image.Spec.Size && e.damage == nil {
 			// The growth was cut short, perhaps before its sync, and the next record will have this size. A power cut
-			// must not leave the file shorter than that. A disk that refuses the sync takes no record either.
+			// must not leave the file shorter than that. If the sync fails, the size counts all the same: a loop device
+			// shows the whole file, and a copy of less would silently lack its end.
 			_ = syncFile(r.images, imageName(id))
 		}
 		e.image.Spec.Size = max(e.image.Spec.Size, fileSize)
