@@ -138,9 +138,14 @@ var scenarios = []namedScenario{
 	{"move and abort", onIdle(ext4Pool, volume.Block, aborting, thick)},
 }
 
-// sweep runs a scenario once for each step that is picked, with a fault at that step. It returns their number.
-func (w *world) sweep(s scenario, f fault, pick func(step) bool) (steps int) {
-	for prepare := s(w); w.trial(prepare, plan{f, steps + 1, pick}) != nil; {
+// only plans a fault at the nth of the steps that are picked.
+func (f fault) only(pick func(step) bool) func(nth int) plan {
+	return func(nth int) plan { return plan{f, nth, pick} }
+}
+
+// sweep runs a scenario with a fault at its first step, then at its second, and so on. It returns their number.
+func (w *world) sweep(s scenario, at func(nth int) plan) (steps int) {
+	for prepare := s(w); w.trial(prepare, at(steps+1)) != nil; {
 		steps++
 	}
 	w.requireNothingLeft()
@@ -169,12 +174,7 @@ func TestEveryStepMayFailOrCrash(t *testing.T) {
 		for _, f := range []fault{kill, ioError, noSpace} {
 			t.Run(s.name+"/"+string(f), func(t *testing.T) {
 				t.Parallel()
-				w := newWorld(t, 1)
-				prepare, steps := s.scenario(w), 0
-				for w.trial(prepare, thinned(f.at(steps+1))) != nil {
-					steps++
-				}
-				w.requireNothingLeft()
+				steps := newWorld(t, 1).sweep(s.scenario, func(nth int) plan { return thinned(f.at(nth)) })
 				require.True(t, steps > 0 || f == noSpace, "the operation has no steps")
 				t.Logf("%d steps", steps)
 			})
@@ -201,7 +201,7 @@ func TestEveryUseOfAnAttributeMayFail(t *testing.T) {
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			steps := newWorld(t, 1).sweep(s.scenario, ioError, step.onAttribute)
+			steps := newWorld(t, 1).sweep(s.scenario, ioError.only(step.onAttribute))
 			require.Positive(t, steps)
 			t.Logf("%d steps", steps)
 		})
@@ -250,7 +250,7 @@ func TestStandbyMayCrashBeforeItsGrowthIsSynced(t *testing.T) {
 		return w.move(w.do(growing(w, img)), commit)
 	}
 	syncsImage := func(s step) bool { return s.action == syncs && strings.HasSuffix(s.path, ".img") }
-	require.Positive(t, newWorld(t, 1).sweep(onIdle(xfsPool, volume.Block, movingBackGrown, protectable), kill, syncsImage))
+	require.Positive(t, newWorld(t, 1).sweep(onIdle(xfsPool, volume.Block, movingBackGrown, protectable), kill.only(syncsImage)))
 }
 
 // e2fsck ignores some of the errors that it meets as it replays a journal, and then finds what looks like damage.
@@ -258,5 +258,5 @@ func TestFailedWriteOfAJournalReplayIsNotCalledDamage(t *testing.T) {
 	t.Parallel()
 	repairingClone := func(w *world, source *image) operation { return w.repair(w.do(w.clone(source))) }
 	byE2fsck := func(s step) bool { return s.program == "e2fsck" && (s.action == writes || s.action == syncs) }
-	require.Positive(t, newWorld(t, 1).sweep(copying(xfsPool, repairingClone), ioError, byE2fsck))
+	require.Positive(t, newWorld(t, 1).sweep(copying(xfsPool, repairingClone), ioError.only(byE2fsck)))
 }

@@ -238,9 +238,12 @@ func (w *world) converge(op operation, err error) {
 
 // requireClear checks that an error names its cause, and blames neither the request nor the data.
 func (w *world) requireClear(err error, f fault, hit step) {
-	if hit.action == probes {
+	switch {
+	case hit.action == probes:
 		require.ErrorContains(w.t, err, "has stopped after an error")
-	} else if hit.program == "" {
+	case hit.usesBPF() && strings.Contains(err.Error(), "its writes leave no gap"):
+		// The node has logged the fault and gone on without tracking, and refuses the copy as any such node does.
+	case hit.program == "":
 		require.ErrorContains(w.t, err, f.errno().Error())
 	}
 	code := status.Code(err)
