@@ -16,6 +16,21 @@ const (
 	longestTrial = 200 * time.Millisecond
 )
 
+// align takes a baseline, and then tests it. A count below the log says nothing against it: a write is not counted yet.
+func (c *count) align(completed uint64, still bool, now time.Time) {
+	if c.trial.began.IsZero() {
+		c.trial.began = now
+	}
+	switch {
+	case !still:
+	case c.trust == unaligned, completed > c.seen, c.lagsForGood(c.seen-completed, now):
+		c.trust, c.seen, c.lag = tentative, completed, 0
+		c.trial.restart(completed)
+	case completed == c.seen && c.trial.confirm(completed, now):
+		c.trust = aligned
+	}
+}
+
 // trial is the evidence that a baseline, the device's count from which the log is summed, lacks no write.
 type trial struct {
 	// began is the time of the first look for a baseline.

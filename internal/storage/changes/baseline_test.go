@@ -15,12 +15,14 @@ const writeSize = 4096
 // watched is a device that was written before its log began, and a count that looks at it.
 type watched struct {
 	count
+	t       *testing.T
 	written uint64
 	now     time.Time
 }
 
-func newWatched() *watched {
-	return &watched{count: count{trust: unaligned}, written: 100 * writeSize, now: time.Now()}
+func newWatched(t *testing.T) *watched {
+	t.Helper()
+	return &watched{count: count{trust: unaligned}, t: t, written: 100 * writeSize, now: time.Now()}
 }
 
 func (w *watched) write() *watched {
@@ -33,8 +35,10 @@ func (w *watched) wait(pause time.Duration) *watched {
 	return w
 }
 
+// look also checks the verdict: until the baseline is trusted, any write may lack its mark, and no copy may end.
 func (w *watched) look(reading loop.Reading) trust {
-	w.judge(reading, w.seen, w.now)
+	got := w.judge(reading, w.seen, w.now)
+	require.Equal(w.t, verdict{doubted: true, quiet: w.trust == aligned}, got)
 	return w.trust
 }
 
@@ -46,7 +50,7 @@ func (w *watched) lookEarly() trust { return w.look(loop.Reading{Completed: w.wr
 func TestBaselineIsRightAndSoonTrustedThoughAThirdOfTheLooksComeEarly(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 10_000 {
-		w := newWatched()
+		w := newWatched(t)
 		for looks := 0; w.trust != aligned; looks++ {
 			require.Less(t, looks, 4*enoughMoments)
 			if w.write().wait(time.Millisecond); random.IntN(3) == 0 {
@@ -60,7 +64,7 @@ func TestBaselineIsRightAndSoonTrustedThoughAThirdOfTheLooksComeEarly(t *testing
 }
 
 func TestIdleDeviceIsTrustedAfter10Milliseconds(t *testing.T) {
-	for name, w := range map[string]*watched{"from the start": newWatched(), "since a freeze": newWatched()} {
+	for name, w := range map[string]*watched{"from the start": newWatched(t), "since a freeze": newWatched(t)} {
 		w.lookIdle()
 		if name == "since a freeze" {
 			w.write().wait(50 * time.Millisecond).lookIdle()
@@ -72,20 +76,20 @@ func TestIdleDeviceIsTrustedAfter10Milliseconds(t *testing.T) {
 }
 
 func TestStallBeforeALookIsNotTakenForIdleTime(t *testing.T) {
-	w := newWatched()
+	w := newWatched(t)
 	w.lookEarly()
 	require.Equal(t, tentative, w.wait(time.Second).lookEarly())
 }
 
 func TestDeviceThatIsSeldomIdleNeedsOnlyTwoMoments(t *testing.T) {
-	w := newWatched()
+	w := newWatched(t)
 	require.Equal(t, unaligned, w.look(loop.Reading{Busy: true}))
 	require.Equal(t, tentative, w.write().wait(350*time.Millisecond).lookIdle())
 	require.Equal(t, aligned, w.write().wait(100*time.Millisecond).lookIdle())
 }
 
 func TestBaselineIsTakenAgainIfTheCountStaysBehindTheLog(t *testing.T) {
-	w := newWatched()
+	w := newWatched(t)
 	w.lookIdle()
 	w.seen += writeSize // the kernel has issued one request twice
 	for looks := 0; w.wait(time.Millisecond).lookIdle() != aligned; looks++ {

@@ -90,21 +90,6 @@ func (c *count) judge(reading loop.Reading, before uint64, now time.Time) verdic
 	return verdict{quiet: still && reading.Completed == c.seen}
 }
 
-// align takes a baseline, and then tests it. A count below the log says nothing against it: a write is not counted yet.
-func (c *count) align(completed uint64, still bool, now time.Time) {
-	if c.trial.began.IsZero() {
-		c.trial.began = now
-	}
-	switch {
-	case !still:
-	case c.trust == unaligned, completed > c.seen, c.lagsForGood(c.seen-completed, now):
-		c.trust, c.seen, c.lag = tentative, completed, 0
-		c.trial.restart(completed)
-	case completed == c.seen && c.trial.confirm(completed, now):
-		c.trust = aligned
-	}
-}
-
 func (c *count) lagsForGood(lag uint64, now time.Time) bool {
 	if lag == 0 || lag != c.lag {
 		c.lag, c.lagging, c.since = lag, 0, now
