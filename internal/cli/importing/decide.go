@@ -26,6 +26,11 @@ func decide(o observed) *step {
 	return first(goals[o.Phase]...)
 }
 
+// fits reports whether the next step is the one that ends Measuring.
+func (o observed) fits() bool {
+	return o.Phase == Measuring && first(o.claimIsOriginal, o.measured) == nil
+}
+
 func first(goals ...goal) *step {
 	for _, reach := range goals {
 		if next := reach(); next != nil {

@@ -37,7 +37,11 @@ type job struct {
 	Record
 
 	ended, copying bool
+	// fits is set while the claim is ready to leave Measuring.
+	fits bool
 }
+
+func (j *job) unmeasured() bool { return j.Phase == Measuring && !j.fits }
 
 // Run carries out the plans of claims that belong to the same pods, which stop once for all of them. It returns
 // the claims' records as it last saw them, also with an error.
@@ -87,11 +91,11 @@ func drive(ctx context.Context, api client.Client, all []*job, display Display) 
 		var copiers []client.ObjectKey
 		idle := true
 		for _, j := range all {
-			// No pod stops until all of its claims are known to fit.
+			// No pod stops until all of its claims have left Measuring.
 			if j.ended || (measuring && j.Phase == Stopping) {
 				continue
 			}
-			wrote, err := j.advance(ctx, api, display)
+			wrote, err := j.advance(ctx, api, all, display)
 			if err != nil {
 				return err
 			}
@@ -114,13 +118,17 @@ func drive(ctx context.Context, api client.Client, all []*job, display Display) 
 }
 
 // advance takes one step, and reports whether the next can follow at once.
-func (j *job) advance(ctx context.Context, api client.Client, display Display) (wrote bool, err error) {
+func (j *job) advance(ctx context.Context, api client.Client, all []*job, display Display) (wrote bool, err error) {
 	o, err := observe(ctx, api, j.Record)
 	if err != nil {
 		return false, j.ignoreTransient(ctx, err, display)
 	}
 	j.Record = o.Record
 	j.copying = o.Phase == Copying && o.copier != nil && stateOf(o.copier).Running != nil
+	// The claims leave Measuring together, so that if one does not fit, the operator can still choose anew for all.
+	if j.fits = o.fits(); j.fits && slices.ContainsFunc(all, (*job).unmeasured) {
+		return false, nil
+	}
 	next := decide(o)
 	if err := next.take(ctx, api); err != nil {
 		if next.verb == evict {
