@@ -135,7 +135,8 @@ func importKeepsAManifestsSpec(s importFixture) {
 
 	s.must(importArgs("uploads", "--undo", "--yes")...)
 	s.requireUndone("uploads")
-	assert.Equal(t, 3, strings.Count(d.onNew, "\n"))
+	// A Deployment's next pod may start too early for a move or a restore, and be replaced once more.
+	assert.GreaterOrEqual(t, strings.Count(d.onNew, "\n"), 3)
 	s.Kubectl(t, "apply", "-f", path).Wait(t)
 }
 

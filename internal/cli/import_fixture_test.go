@@ -171,6 +171,10 @@ func (s importFixture) addOldSet(name string, replicas int32, spec corev1.Persis
 		}
 	}
 	s.Add(s.t, set)
+	s.t.Cleanup(func() {
+		require.NoError(s.t, s.API.Get(context.WithoutCancel(s.t.Context()), client.ObjectKeyFromObject(set), set))
+		assert.Empty(s.t, set.Annotations, "an import has left a mark on the StatefulSet")
+	})
 	s.awaitReady(name, int(replicas))
 }
 
@@ -244,23 +248,18 @@ func (s importFixture) requireUndone(claim string) {
 	}
 }
 
-// requireTidy checks that no import has left a hold, a pod or a mark on an owner.
+// requireTidy checks that no import has left a hold or a pod.
 func (s importFixture) requireTidy() {
 	s.t.Helper()
 	var policies admissionv1.ValidatingAdmissionPolicyList
 	var bindings admissionv1.ValidatingAdmissionPolicyBindingList
 	var pods corev1.PodList
-	var sets appsv1.StatefulSetList
 	for _, list := range []client.ObjectList{&policies, &bindings, &pods} {
 		require.NoError(s.t, s.API.List(s.t.Context(), list, client.HasLabels{v1alpha1.ImportKey}))
 	}
 	assert.Empty(s.t, policies.Items)
 	assert.Empty(s.t, bindings.Items)
 	assert.Empty(s.t, pods.Items)
-	require.NoError(s.t, s.API.List(s.t.Context(), &sets, client.InNamespace(s.Name)))
-	for _, set := range sets.Items {
-		assert.Empty(s.t, set.Annotations, set.Name)
-	}
 }
 
 func importArgs(subject string, flags ...string) []string {

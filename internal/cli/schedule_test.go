@@ -122,6 +122,8 @@ func (s fixture) runSchedule(folder string) snapshotv1.VolumeSnapshot {
 	})
 	clustertest.Eventually(t, func(c *assert.CollectT) {
 		assert.False(c, slices.ContainsFunc(s.snapshots(c), func(v snapshotv1.VolumeSnapshot) bool { return v.Name == first }))
+		require.NoError(c, s.API.Get(t.Context(), client.ObjectKeyFromObject(schedule), schedule))
+		assert.NotNil(c, schedule.Status.LastSuccess) // a run that outlasts its interval does not count
 	})
 	patch(`{"cron": "0 0 29 2 *"}`)
 	clustertest.Eventually(t, func(c *assert.CollectT) {
@@ -132,7 +134,6 @@ func (s fixture) runSchedule(folder string) snapshotv1.VolumeSnapshot {
 		require.NoError(c, err)
 		assert.Len(c, records, 1, "thinning deletes from the bucket")
 	})
-	assert.NotNil(t, schedule.Status.LastSuccess)
 	patch(`{"suspend": true}`)
 	awaitState(v1alpha1.ScheduleSuspended)
 

@@ -15,13 +15,13 @@ func decide(o observed) *step {
 		Stopping:  {o.claimIsOriginal, o.noCopier, o.held, o.stopped, o.setAside},
 		Copying:   {o.held, o.stopped, o.noForeignClaims, o.oldRetained, o.originalGone, o.oldKept, o.provisioned, o.copied},
 		Switching: {o.held, o.stopped, o.noForeignClaims, o.noCopier, o.copyIntact, o.copyBound, then(Starting)},
-		Starting:  {o.noCopier, o.released, o.started, then(Done)},
-		Done:      {o.noCopier, o.released, finished},
+		Starting:  {o.noCopier, o.released, o.ownersUnmarked, o.started, then(Done)},
+		Done:      {o.noCopier, o.released, o.ownersUnmarked, finished},
 
 		UndoStopping:  {o.oldRetained, o.noCopier, o.held, o.stopped, then(UndoSwitching)},
 		UndoSwitching: {o.held, o.stopped, o.noForeignClaims, o.noCopier, o.oldRetained, o.oldBound, then(UndoStarting)},
-		UndoStarting:  {o.noCopier, o.released, o.started, o.copyKept, o.erase},
-		undone:        {o.noCopier, o.released, finished},
+		UndoStarting:  {o.noCopier, o.released, o.ownersUnmarked, o.started, o.copyKept, o.erase},
+		undone:        {o.noCopier, o.released, o.ownersUnmarked, finished},
 	}
 	return first(goals[o.Phase]...)
 }

@@ -83,23 +83,30 @@ func whyNotEvict(pod *corev1.Pod) string {
 	return ""
 }
 
+// ownersUnmarked removes the annotation with which started wakes an owner.
+func (o observed) ownersUnmarked() *step {
+	for _, owner := range o.owners {
+		if _, woken := owner.GetAnnotations()[v1alpha1.WakeKey]; woken {
+			changed := owner.DeepCopy()
+			unstructured.RemoveNestedField(changed.Object, "metadata", "annotations", v1alpha1.WakeKey)
+			return &step{verb: wake, was: owner, object: changed}
+		}
+	}
+	return nil
+}
+
 // started waits for the pods. Their owners have been refused for as long as
 // the copy took, and would put the next try off by up to a quarter of an hour.
 func (o observed) started() *step {
 	pods, expected := live(o.users), o.unseenOwners
 	var next *step
 	for _, owner := range o.owners {
-		annotations, changed := owner.GetAnnotations(), owner.DeepCopy()
-		if _, woken := annotations[v1alpha1.WakeKey]; woken {
-			delete(annotations, v1alpha1.WakeKey)
-			changed.SetAnnotations(annotations)
-			return &step{verb: wake, was: owner, object: changed}
-		}
 		if scaledAway(owner, o.Claim.Name) {
 			continue
 		}
 		expected = true
 		if next == nil && !ownsAny(owner, pods) {
+			changed := owner.DeepCopy()
 			_ = unstructured.SetNestedField(changed.Object, o.now.UTC().Format(time.RFC3339),
 				"metadata", "annotations", v1alpha1.WakeKey) // annotations are always a map
 			next = waitFor("%s %s to make its pod again", owner.GetKind(), owner.GetName())

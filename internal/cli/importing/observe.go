@@ -129,7 +129,7 @@ func (o *observed) readWorkload(ctx context.Context, api client.Client) (err err
 	if o.users, err = usersOf(ctx, api, o.Claim.Namespace, claims...); err != nil {
 		return err
 	}
-	if o.Phase != Starting && o.Phase != UndoStarting {
+	if o.Phase == Measuring || o.Phase.Holds() {
 		return nil
 	}
 	for _, ref := range o.Owners {
