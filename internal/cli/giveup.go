@@ -66,15 +66,25 @@ func giveUp(ctx context.Context, s *session, args []string) error {
 		return err
 	}
 	move := workload.MoveFor(workload.Member{Placed: kube.PlacedOf(resource)}, v1alpha1.MoveRecreate)
-	if err = s.Create(ctx, move); apierrors.IsAlreadyExists(err) {
-		// Satchel has started the same move. Without the annotation, it no longer calls the move off by itself.
-		byOperator := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, v1alpha1.AutomaticKey)
-		err = s.Patch(ctx, move, client.RawPatch(types.MergePatchType, byOperator))
-	}
-	if err != nil {
+	if err := s.createOrTakeOver(ctx, move); err != nil {
 		return err
 	}
 	return s.follow(ctx, move.Name)
+}
+
+// createOrTakeOver makes a move the operator's if Satchel has started the same one, and outwaits one that is going.
+func (s *session) createOrTakeOver(ctx context.Context, wanted *v1alpha1.Move) error {
+	going := fmt.Errorf("an earlier move %s is still being deleted, so nothing was changed", wanted.Name)
+	return s.poll(ctx, going, func(ctx context.Context) (bool, error) {
+		move := wanted.DeepCopy()
+		if err := s.Create(ctx, move); !apierrors.IsAlreadyExists(err) {
+			return true, err
+		}
+		// Without the annotation, Satchel no longer calls the move off by itself.
+		byOperator := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, v1alpha1.AutomaticKey)
+		err := s.Patch(ctx, move, client.RawPatch(types.MergePatchType, byOperator))
+		return err == nil && move.DeletionTimestamp == nil, client.IgnoreNotFound(err)
+	})
 }
 
 // giveUpFor restores a lost claim. Its pod's other lost claims are restored if their class asks for that.

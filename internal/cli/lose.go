@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/satchel-csi/satchel/api/v1alpha1"
 	"github.com/satchel-csi/satchel/internal/kube"
+	"github.com/satchel-csi/satchel/internal/volume"
 )
 
 const aboutLoss = `Each claim then follows the onNodeLoss of its class:
@@ -80,6 +82,7 @@ func loseNode(ctx context.Context, s *session, args []string) error {
 	}
 	if err == nil {
 		s.say("%s is declared lost. To follow its claims: %s volumes -A --watch", host.Name, s.program)
+		s.awaitLossMarks(ctx, images)
 	}
 	return err
 }
@@ -123,6 +126,31 @@ func (s *session) losePool(ctx context.Context, node, pool, id string) error {
 	err = s.editNode(ctx, node, func(spec *v1alpha1.StorageNodeSpec) { spec.LostPools = union(spec.LostPools, ids...) })
 	if err == nil {
 		s.say("pool %q on %s, with identity %s, is declared lost", pool, node, strings.Join(union(ids), " and "))
+		s.awaitLossMarks(ctx, images)
 	}
 	return err
+}
+
+// markPatience is short, since the declaration holds without the marks.
+const markPatience = 5 * time.Second
+
+// awaitLossMarks lets the controller mark images as lost, so that the next command of a script finds them so.
+func (s *session) awaitLossMarks(ctx context.Context, images []kube.Image) {
+	ctx, cancel := context.WithTimeout(ctx, markPatience)
+	defer cancel()
+	disks := map[string]string{}
+	for _, resource := range images {
+		disks[resource.GetName()] = resource.ImageSpec().PoolID
+	}
+	unmarked := func(resource kube.Image) bool {
+		disk, declared := disks[resource.GetName()]
+		return declared && resource.ImageSpec().PoolID == disk && !isLost(resource)
+	}
+	err := s.poll(ctx, context.DeadlineExceeded, func(ctx context.Context) (bool, error) {
+		now, err := kube.ListImages(ctx, s, volume.Kinds())
+		return !slices.ContainsFunc(now, unmarked), err
+	})
+	if err != nil {
+		s.say("Its volumes are not marked as lost yet. If that lasts, run `%s doctor`.", s.program)
+	}
 }

@@ -59,7 +59,6 @@ func newMachineIsNotTakenForTheOld(s fixture) {
 
 	// It is the old disk that is lost, so the new one takes the empty volume.
 	s.must("", "lose", "pool", string(a.Name), "default", "--yes")
-	s.awaitAvailability(data.ID, v1alpha1.ImageLost)
 	s.must("", "give-up", "data", "--yes")
 	require.Empty(t, s.read(a, s.awaitVolume("data", data.ID)))
 	s.refused("declared lost already", "", "lose", "pool", string(a.Name), "default", "--yes")
