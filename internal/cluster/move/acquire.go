@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/satchel-csi/satchel/api/v1alpha1"
+	"github.com/satchel-csi/satchel/internal/kube"
 	"github.com/satchel-csi/satchel/internal/kube/workload"
 	"github.com/satchel-csi/satchel/internal/volume"
 )
@@ -19,12 +20,46 @@ import (
 // the provisioner would create a PersistentVolume that names the old node.
 const volumeGrace = 2 * time.Minute
 
-// acquire is the phase Pending: it finds what must move, and marks it as this move's.
+// acquire is the phase Pending. Whoever made the move may have seen a newer volume than the cache has, such as one that
+// has just been bound or lost. So the move ends here only if the cache was up to date.
 func (m *run) acquire(ctx context.Context) (outcome, error) {
-	status := &m.move.Status
 	if m.move.DeletionTimestamp != nil {
 		return proceed(v1alpha1.MoveCancelled, "The move was deleted"), nil
 	}
+	cached, err := m.namedVersion(ctx, m.cache())
+	if err != nil {
+		return outcome{}, err
+	}
+	next, err := m.markGroup(ctx)
+	if err != nil || !next.phase.Ended() {
+		return next, err
+	}
+	live, err := m.namedVersion(ctx, workload.Reader{Reader: m.API.Live})
+	if err == nil && live != cached {
+		err = errLostRace
+	}
+	return next, err
+}
+
+// namedVersion returns the resource version of the image that the spec names, or "" if there is none.
+func (m *run) namedVersion(ctx context.Context, api workload.Reader) (string, error) {
+	var resource kube.Image
+	id, err := m.namedImage(ctx, api)
+	if err == nil {
+		resource, err = kube.GetImage(ctx, api, id)
+	}
+	switch {
+	case isImmovable(err):
+		return "", nil
+	case err != nil:
+		return "", err
+	}
+	return resource.GetResourceVersion(), nil
+}
+
+// markGroup finds what must move, and marks it as this move's.
+func (m *run) markGroup(ctx context.Context) (outcome, error) {
+	status := &m.move.Status
 	group, err := m.group(ctx)
 	if isImmovable(err) {
 		if m.byHand() && status.From == "" {
@@ -92,7 +127,7 @@ func (m *run) group(ctx context.Context) (workload.Group, error) {
 
 // named returns the member that the spec names, if that can move.
 func (m *run) named(ctx context.Context) (workload.Member, error) {
-	id, err := m.namedImage(ctx)
+	id, err := m.namedImage(ctx, m.cache())
 	if err != nil {
 		return workload.Member{}, err
 	}
@@ -112,15 +147,15 @@ func (m *run) movable(ctx context.Context, id volume.ID) (workload.Member, error
 }
 
 // namedImage returns the image that the spec names, by its id or through a claim.
-func (m *run) namedImage(ctx context.Context) (volume.ID, error) {
+func (m *run) namedImage(ctx context.Context, api workload.Reader) (volume.ID, error) {
 	if m.move.Spec.Claim == nil {
 		return volume.ID(m.move.Spec.Image), nil
 	}
-	return m.imageOfClaim(ctx, client.ObjectKey(*m.move.Spec.Claim))
+	return imageOfClaim(ctx, api, client.ObjectKey(*m.move.Spec.Claim))
 }
 
-func (m *run) imageOfClaim(ctx context.Context, claim client.ObjectKey) (volume.ID, error) {
-	pv, err := m.cache().VolumeOfClaim(ctx, claim)
+func imageOfClaim(ctx context.Context, api workload.Reader, claim client.ObjectKey) (volume.ID, error) {
+	pv, err := api.VolumeOfClaim(ctx, claim)
 	if id, ours := workload.Handle(pv); ours {
 		return id, nil
 	}

@@ -60,7 +60,7 @@ func (w restoreWorkflow) scope(
 func (w restoreWorkflow) memberBeside(
 	ctx context.Context, first workload.Member, claim client.ObjectKey,
 ) (workload.Member, error) {
-	id, err := w.imageOfClaim(ctx, claim)
+	id, err := imageOfClaim(ctx, w.cache(), claim)
 	if err != nil {
 		return workload.Member{}, err
 	}

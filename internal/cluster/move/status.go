@@ -22,7 +22,7 @@ import (
 	"github.com/satchel-csi/satchel/internal/logs"
 )
 
-// errLostRace reports that the Move was changed or removed during a step, which must then start over.
+// errLostRace reports that a step has gone by a Move or a volume that has since changed, and must start over.
 var errLostRace = errors.New("the move was changed meanwhile")
 
 // reason names what holds a move up, in its condition and in events.

@@ -249,7 +249,8 @@ func (w *Watcher) siblings(
 }
 
 func (w *Watcher) describeSibling(ctx context.Context, id volume.ID, pods []*corev1.Pod) (sibling, error) {
-	resource, err := kube.GetImage(ctx, w.API, id)
+	// The cache may show a sibling's new PersistentVolume before its new volume, and so hide that it is healing.
+	resource, err := kube.GetImage(ctx, w.API.Live, id)
 	if errors.Is(err, volume.ErrNotFound) {
 		return sibling{}, nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/satchel-csi/satchel/api/v1alpha1"
@@ -144,6 +145,17 @@ func TestAStaleCacheLosesNoNode(t *testing.T) {
 	w.look("a")
 	assert.Equal(t, v1alpha1.NodeRunning, fakeapi.Reload(t, w.API, host.Storage).Status.State)
 	assert.Equal(t, v1alpha1.ImageOnline, w.availability(db))
+}
+
+func TestAStaleCacheHidesNoSiblingThatIsHealing(t *testing.T) {
+	cached := fakeapi.Volume("db-1", "b")
+	live, host := cached.DeepCopy(), fakeapi.Host("b")
+	live.Spec.Replaces = fakeapi.Volume("old", "a").Name
+	w := newWatched(t, live)
+	w.API = fakeapi.WithStaleCache(t, w.API, cached, host.Node, host.Storage)
+	s, err := w.describeSibling(t.Context(), volume.ID(live.Name), []*corev1.Pod{{}})
+	require.NoError(t, err)
+	assert.True(t, s.healing)
 }
 
 func TestOnlyANodeThatLeftNoDataIsForgotten(t *testing.T) {
