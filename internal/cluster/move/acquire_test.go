@@ -30,7 +30,7 @@ func TestAStaleCacheEndsNoMove(t *testing.T) {
 			require.NoError(t, err)
 			assert.Positive(t, result.RequeueAfter)
 			require.Len(t, fakeapi.Moves(t, f.api), 1)
-			assert.False(t, f.status().Phase.Ended())
+			require.False(t, f.status().Phase.Ended())
 			f.run()
 			assert.Equal(t, v1alpha1.MoveSucceeded, f.status().Phase)
 		})
