@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,8 +75,9 @@ func giveUp(ctx context.Context, s *session, args []string) error {
 
 // createOrTakeOver makes a move the operator's if Satchel has started the same one, and outwaits one that is going.
 func (s *session) createOrTakeOver(ctx context.Context, wanted *v1alpha1.Move) error {
-	going := fmt.Errorf("an earlier move %s is still being deleted, so nothing was changed", wanted.Name)
-	return s.poll(ctx, going, func(ctx context.Context) (bool, error) {
+	interrupted := fmt.Errorf("interrupted: `%s moves` shows whether move %s has started", s.program, wanted.Name)
+	tellOnce := sync.OnceFunc(func() { s.say("Waiting until the earlier move %s has been deleted", wanted.Name) })
+	return s.poll(ctx, interrupted, func(ctx context.Context) (bool, error) {
 		move := wanted.DeepCopy()
 		if err := s.Create(ctx, move); !apierrors.IsAlreadyExists(err) {
 			return true, err
@@ -83,7 +85,11 @@ func (s *session) createOrTakeOver(ctx context.Context, wanted *v1alpha1.Move) e
 		// Without the annotation, Satchel no longer calls the move off by itself.
 		byOperator := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, v1alpha1.AutomaticKey)
 		err := s.Patch(ctx, move, client.RawPatch(types.MergePatchType, byOperator))
-		return err == nil && move.DeletionTimestamp == nil, client.IgnoreNotFound(err)
+		if err == nil && move.DeletionTimestamp != nil {
+			tellOnce()
+			return false, nil
+		}
+		return err == nil, client.IgnoreNotFound(err)
 	})
 }
 

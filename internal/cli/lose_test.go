@@ -47,7 +47,8 @@ func TestGiveUpTakesOverNoMoveThatIsBeingDeleted(t *testing.T) {
 		wanted := &v1alpha1.Move{ObjectMeta: metav1.ObjectMeta{Name: "recreate"}}
 		going := wanted.DeepCopy()
 		going.Finalizers, going.DeletionTimestamp = []string{v1alpha1.MoveFinalizer}, new(metav1.Now())
-		s := sessionOn(t, &strings.Builder{}, going)
+		var output strings.Builder
+		s := sessionOn(t, &output, going)
 		time.AfterFunc(time.Second+followEvery/2, func() {
 			gone := fakeapi.Reload(t, s.API, going)
 			gone.Finalizers = nil
@@ -55,5 +56,6 @@ func TestGiveUpTakesOverNoMoveThatIsBeingDeleted(t *testing.T) {
 		})
 		require.NoError(t, s.createOrTakeOver(t.Context(), wanted))
 		assert.Nil(t, fakeapi.Reload(t, s.API, wanted).DeletionTimestamp)
+		assert.Equal(t, "Waiting until the earlier move recreate has been deleted\n", output.String())
 	})
 }

@@ -208,8 +208,8 @@ func TestDecide(t *testing.T) {
 		"a pod that was ready must be":   {Starting, edits{used("StatefulSet")}, "^wait.*to be ready"},
 		"one that was not need only run": {Starting, edits{used("StatefulSet"), func(o *observed) { o.WasReady = false }}, "in Done"},
 		"a late pod is never let run":    {Done, edits{func(o *observed) { o.copier = o.copyingPod(o.claim.UID, o.contents) }}, "^delete satchel-import-id"},
-		"a late wake is taken back":      {Done, edits{owner(1), woken}, "^wake db"},
-		"also after an undoing":          {undone, edits{owner(1), woken}, "^wake db"},
+		"a late wake is taken back":      {Done, edits{owner(1), woken}, "^unwake db"},
+		"also after an undoing":          {undone, edits{owner(1), woken}, "^unwake db"},
 		"a late hold is lifted":          {undone, edits{func(o *observed) { o.holds = o.hold() }}, "^delete satchel-undo-import-id"},
 
 		"the import's hold does not serve its undoing": {UndoStopping, edits{func(o *observed) { o.holds = o.in(Copying).hold() }}, "^create satchel-undo-import-id"},

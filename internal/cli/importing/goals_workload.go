@@ -89,7 +89,7 @@ func (o observed) ownersUnmarked() *step {
 		if _, woken := owner.GetAnnotations()[v1alpha1.WakeKey]; woken {
 			changed := owner.DeepCopy()
 			unstructured.RemoveNestedField(changed.Object, "metadata", "annotations", v1alpha1.WakeKey)
-			return &step{verb: wake, was: owner, object: changed}
+			return &step{verb: unwake, was: owner, object: changed}
 		}
 	}
 	return nil

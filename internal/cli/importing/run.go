@@ -143,7 +143,7 @@ func (j *job) advance(ctx context.Context, api client.Client, all []*job, displa
 		display.Warn(j.Claim.Name, warning)
 	}
 	j.ended = next.verb == end
-	return next.verb != wait && next.verb != wake, next.failure
+	return !slices.Contains([]verb{wait, wake, unwake}, next.verb), next.failure
 }
 
 // ignoreTransient returns nil for an error that may go away by itself, so that the step is tried again. The workload is

@@ -21,6 +21,8 @@ const (
 	evict  verb = "evict"
 	// wake is a patch that may be refused, and that is followed by a wait.
 	wake verb = "wake"
+	// unwake takes a wake back, and is followed by a wait too. A refusal ends the run, which would otherwise never end.
+	unwake verb = "unwake"
 	// end has no write.
 	end verb = "end"
 )
@@ -87,6 +89,8 @@ func (s *step) take(ctx context.Context, api client.Client) error {
 		if err := api.Patch(ctx, s.object, client.MergeFrom(s.was)); !apierrors.IsForbidden(err) {
 			return err
 		}
+	case unwake:
+		return api.Patch(ctx, s.object, client.MergeFrom(s.was))
 	case wait, end:
 	}
 	return nil
