@@ -168,6 +168,7 @@ crashes: ## Replay STATES power cuts from SEED in each scenario on each kind of 
 
 soak: ## Run OPS random operations from SEED in LANES lanes, with kills and disk errors, against a model
 	@hack/need mkfs.ext4 mkfs.xfs
+	@hack/need-conda s3 minio
 	$(SUDO) $(GO_TEST) -v -timeout 0 -run TestSoak ./test/faults/node -seed $(SEED) -ops $(OPS) -lanes $(LANES)
 
 failovers: $(TOOLS)/helm ## Fail over under every partition and crash, of which apitest runs a sample
