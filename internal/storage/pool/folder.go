@@ -69,7 +69,7 @@ func (d *folder) open() error {
 	if d.images, err = root.OpenRoot(imagesDir); err != nil {
 		return err
 	}
-	keepSpare(root)
+	d.keepSpare(root)
 	d.reflinks = d.probeReflinks()
 	d.location, err = Location(d.config.Dir)
 	return err

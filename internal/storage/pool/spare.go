@@ -1,21 +1,44 @@
 package pool
 
 import (
+	"crypto/rand"
 	"errors"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// spareFile holds one block in reserve. A volume can leave a full disk only if
-// its record can still be changed there.
-const spareFile = "spare"
+const (
+	// spareFile holds space in reserve. A volume can leave a full disk only if
+	// its record can still be changed there.
+	spareFile  = "spare"
+	spareBlock = 4096
+	// btrfs needs a new block even to overwrite, so its spare has to be freed, and any writer may take from it: a save
+	// of marks, say, or another program's log. This many blocks leave one for the record.
+	btrfsSpareBlocks = 64
+)
 
-// keepSpare is best effort: a pool opens on a disk that is full or read-only too.
-func keepSpare(root *os.Root) {
-	if info, err := root.Stat(spareFile); err != nil || info.Size() == 0 {
-		_ = root.WriteFile(spareFile, []byte(strings.Repeat(" ", 4095)+"\n"), 0o600)
+// keepSpare fills the spare up. It is best effort: a pool opens on a disk that is full or read-only too.
+func (d *folder) keepSpare(root *os.Root) {
+	var size, want int64 = 0, 1
+	if d.filesystemType() == unix.BTRFS_SUPER_MAGIC {
+		want = btrfsSpareBlocks * spareBlock
+	}
+	if info, err := root.Stat(spareFile); err == nil {
+		size = info.Size()
+	}
+	if size >= want {
+		return
+	}
+	spare, err := root.OpenFile(spareFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return
+	}
+	defer spare.Close()
+	// Block by block, to get as many as are left. Random bytes take their space under compression too.
+	for block := make([]byte, spareBlock); size < want && err == nil; size += spareBlock {
+		_, _ = rand.Read(block) // never fails
+		_, err = spare.Write(block)
 	}
 }
 
@@ -26,18 +49,28 @@ func (r *Records) writeWithSpare(name string, data []byte) error {
 	if _, err := r.images.Stat(name); err != nil {
 		return err
 	}
-	err := r.swapRecord(name, data)
-	if !errors.Is(err, unix.ENOSPC) {
+	if r.filesystemType() != unix.BTRFS_SUPER_MAGIC {
+		if err := r.swapRecord(name, data); !errors.Is(err, unix.ENOSPC) {
+			return err
+		}
+	}
+	return r.writeInFreedSpace(name, data)
+}
+
+// writeInFreedSpace empties the spare, writes the record, and gives the spare what is left.
+func (r *Records) writeInFreedSpace(name string, data []byte) error {
+	// If the last trade is not durable, a crash could make the spare a record again.
+	if err := r.lock.Sync(); err != nil {
 		return err
 	}
-	// btrfs needs a new block even to overwrite, so the spare gives up its own.
 	root, err := os.OpenRoot(r.config.Dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	defer keepSpare(root)
-	if err := errors.Join(removeFile(root, spareFile), unix.Syncfs(int(r.lock.Fd()))); err != nil {
+	defer r.keepSpare(root)
+	// A removed file would keep its blocks for as long as anything has it open.
+	if err := errors.Join(root.WriteFile(spareFile, nil, 0o600), unix.Syncfs(int(r.lock.Fd()))); err != nil {
 		return err
 	}
 	return writeFile(r.images, name, data)

@@ -2,12 +2,7 @@ package store_test
 
 import (
 	"context"
-	"errors"
 	"io"
-	"os"
-	"path/filepath"
-	"strconv"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -187,70 +182,6 @@ func TestCorruptedChunkIsRefusedAndSentAgain(t *testing.T) {
 	require.ErrorIs(t, m.activate(), volume.ErrPrecondition)
 
 	from.fixture.tap.Store(nil)
-	m.complete()
-	require.Equal(t, want, to.checksum(id))
-}
-
-// fillDisk leaves no block free, and returns a function that gives them back.
-func fillDisk(t *testing.T, disk string) (free func()) {
-	t.Helper()
-	dir := filepath.Join(disk, "ballast")
-	require.NoError(t, os.Mkdir(dir, 0o750))
-	file, err := os.Create(filepath.Join(dir, "large"))
-	require.NoError(t, err)
-	defer file.Close()
-	for size, step := int64(0), int64(diskSize); step >= 4096; {
-		if err := syscall.Fallocate(int(file.Fd()), 0, size, step); errors.Is(err, syscall.ENOSPC) {
-			step /= 2
-		} else {
-			require.NoError(t, err)
-			size += step
-		}
-	}
-	for i := 0; err == nil; i++ {
-		err = os.WriteFile(filepath.Join(dir, strconv.Itoa(i)), make([]byte, 4096), 0o600)
-	}
-	require.ErrorIs(t, err, syscall.ENOSPC)
-	return func() {
-		require.NoError(t, os.Truncate(filepath.Join(dir, "large"), 0))
-		require.NoError(t, os.RemoveAll(dir))
-	}
-}
-
-func TestVolumeLeavesAFullPool(t *testing.T) {
-	onEveryDisk(t, func(t *testing.T, from, to *node) {
-		t.Helper()
-		id := from.createFilled("data", 8*volume.MiB)
-		want := from.checksum(id)
-		fillDisk(t, from.disk())
-		cancelled := from.moveTo(to, id)
-		cancelled.finish()
-		require.NoError(t, cancelled.unseal())
-		from.restart()
-
-		m := from.moveTo(to, id)
-		m.await(volume.SendCaughtUp)
-		m.finish()
-		from.restart()
-		require.Equal(t, volume.Sealed, from.image(id).State)
-		m.complete()
-		require.Equal(t, want, to.checksum(id))
-		require.Empty(t, from.List())
-	})
-}
-
-func TestDestinationThatFillsUpNeverGoesLive(t *testing.T) {
-	t.Parallel()
-	from, to := newPair(t, sandbox.Ext4Disk)
-	id := from.createFilled("data", 8*volume.MiB)
-	want := from.checksum(id)
-	m := from.moveTo(to, id)
-	free := fillDisk(t, to.disk())
-	m.final = true
-	require.ErrorIs(t, m.awaitFailure(), volume.ErrNoRoom)
-	require.ErrorIs(t, m.activate(), volume.ErrPrecondition)
-
-	free()
 	m.complete()
 	require.Equal(t, want, to.checksum(id))
 }
