@@ -18,26 +18,24 @@ func Squeeze(tb testing.TB, disk string, leave volume.Bytes) (release func()) {
 	file, err := os.CreateTemp(disk, "foreign")
 	require.NoError(tb, err)
 	defer file.Close()
-	// btrfs counts its free space only as it commits.
-	commit := func() { require.NoError(tb, syncDisk(disk)) }
-	commit()
+	Commit(tb, disk)
 	var stat unix.Statfs_t
 	require.NoError(tb, unix.Statfs(disk, &stat))
 	require.NoError(tb, unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Frsize-int64(leave)))
-	commit()
+	Commit(tb, disk)
 	return func() {
 		require.NoError(tb, os.Truncate(file.Name(), 0))
-		commit()
+		Commit(tb, disk)
 	}
 }
 
-func syncDisk(disk string) error {
+// Commit syncs a disk's filesystem. btrfs counts its free space only as it commits.
+func Commit(tb testing.TB, disk string) {
+	tb.Helper()
 	dir, err := os.Open(disk)
-	if err != nil {
-		return err
-	}
+	require.NoError(tb, err)
 	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
+	require.NoError(tb, unix.Syncfs(int(dir.Fd())))
 }
 
 // FailExt4 makes the ext4 filesystem at a path meet an error.

@@ -36,6 +36,8 @@ type folder struct {
 	lock   *os.File
 	images *os.Root
 
+	spareShort atomic.Bool
+
 	// What measuring has cost so far: the images whose size was read, and the extents.
 	imagesRead, extentsRead atomic.Int64
 }
@@ -69,7 +71,7 @@ func (d *folder) open() error {
 	if d.images, err = root.OpenRoot(imagesDir); err != nil {
 		return err
 	}
-	d.keepSpare(root)
+	d.keepSpare()
 	d.reflinks = d.probeReflinks()
 	d.location, err = Location(d.config.Dir)
 	return err

@@ -13,32 +13,53 @@ const (
 	// its record can still be changed there.
 	spareFile  = "spare"
 	spareBlock = 4096
-	// btrfs needs a new block even to overwrite, so its spare has to be freed, and any writer may take from it: a save
-	// of marks, say, or another program's log. This many blocks leave one for the record.
+	// btrfs needs a new block even to overwrite the spare, so it has to be freed, and any writer may take from it: a
+	// save of marks, say, or another program's log. Small writers leave one of this many for the record.
 	btrfsSpareBlocks = 64
 )
 
-// keepSpare fills the spare up. It is best effort: a pool opens on a disk that is full or read-only too.
-func (d *folder) keepSpare(root *os.Root) {
-	var size, want int64 = 0, 1
+// openSpare follows no link, which could lead to a record or an image.
+func (d *folder) openSpare(flags int) (*os.File, error) {
+	fd, err := unix.Openat(int(d.lock.Fd()), spareFile, flags|unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: spareFile, Err: err}
+	}
+	return os.NewFile(uintptr(fd), spareFile), nil
+}
+
+// keepSpare is best effort: a pool opens on a disk that is full or read-only too.
+func (d *folder) keepSpare() { d.spareShort.Store(d.fillSpare() != nil) }
+
+func (d *folder) fillSpare() error {
+	spare, err := d.openSpare(unix.O_CREAT | unix.O_APPEND)
+	if err != nil {
+		return err
+	}
+	defer spare.Close()
+	info, err := spare.Stat()
+	if err != nil {
+		return err
+	}
+	// Any file that is not empty has a block, an old record too.
+	want := int64(1)
 	if d.filesystemType() == unix.BTRFS_SUPER_MAGIC {
 		want = btrfsSpareBlocks * spareBlock
 	}
-	if info, err := root.Stat(spareFile); err == nil {
-		size = info.Size()
-	}
-	if size >= want {
-		return
-	}
-	spare, err := root.OpenFile(spareFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return
-	}
-	defer spare.Close()
 	// Block by block, to get as many as are left. Random bytes take their space under compression too.
-	for block := make([]byte, spareBlock); size < want && err == nil; size += spareBlock {
+	block := make([]byte, spareBlock)
+	for size := info.Size(); size < want && err == nil; size += spareBlock {
 		_, _ = rand.Read(block) // never fails
 		_, err = spare.Write(block)
+	}
+	return err
+}
+
+// regainSpare tries again to fill a spare that was left short.
+func (r *Records) regainSpare() {
+	if r.spareShort.Load() {
+		r.spareMu.Lock()
+		defer r.spareMu.Unlock()
+		r.keepSpare()
 	}
 }
 
@@ -63,14 +84,13 @@ func (r *Records) writeInFreedSpace(name string, data []byte) error {
 	if err := r.lock.Sync(); err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(r.config.Dir)
+	// A removed file would keep its blocks for as long as anything has it open.
+	spare, err := r.openSpare(unix.O_CREAT | unix.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	defer r.keepSpare(root)
-	// A removed file would keep its blocks for as long as anything has it open.
-	if err := errors.Join(root.WriteFile(spareFile, nil, 0o600), unix.Syncfs(int(r.lock.Fd()))); err != nil {
+	defer r.keepSpare()
+	if err := errors.Join(spare.Close(), unix.Syncfs(int(r.lock.Fd()))); err != nil {
 		return err
 	}
 	return writeFile(r.images, name, data)
@@ -84,11 +104,10 @@ func (r *Records) swapRecord(name string, data []byte) error {
 	if err := r.lock.Sync(); err != nil {
 		return err
 	}
-	fd, err := unix.Openat(dir, spareFile, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	spare, err := r.openSpare(0)
 	if err != nil {
-		return &os.PathError{Op: "open", Path: spareFile, Err: err}
+		return err
 	}
-	spare := os.NewFile(uintptr(fd), spareFile)
 	n, err := spare.Write(append(data, '\n'))
 	if err == nil {
 		err = errors.Join(spare.Truncate(int64(n)), spare.Sync())

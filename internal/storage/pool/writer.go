@@ -54,7 +54,9 @@ func (w *Writer) Update(img volume.Image) error {
 		return err
 	}
 	err = writeFile(w.images, recordName(img.ID), data)
-	if errors.Is(err, syscall.ENOSPC) && w.Records.writeWithSpare(recordName(img.ID), data) == nil {
+	if err == nil {
+		w.Records.regainSpare()
+	} else if errors.Is(err, syscall.ENOSPC) && w.Records.writeWithSpare(recordName(img.ID), data) == nil {
 		err = nil
 	}
 	if err != nil {

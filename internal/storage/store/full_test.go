@@ -1,18 +1,20 @@
 package store_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/satchel-csi/satchel/internal/demo/sandbox"
 	"github.com/satchel-csi/satchel/internal/volume"
+	"github.com/satchel-csi/satchel/test/framework"
 )
 
 // fillDisk leaves no block free, and returns a function that gives them back.
@@ -73,53 +75,86 @@ func TestVolumeLeavesAFullPool(t *testing.T) {
 // btrfs cannot overwrite the spare file, so it has to free it. Each case could keep the freed space from the record.
 func TestVolumeLeavesAFullBtrfsPool(t *testing.T) {
 	t.Parallel()
-	start := func(t *testing.T) (from, to *node, spare string) {
+	start := func(t *testing.T) (from, to *node) {
 		t.Helper()
 		t.Parallel()
-		from, to = newPair(t, sandbox.BtrfsDisk)
-		return from, to, filepath.Join(from.config.Pools[0].Dir, "spare")
+		return newPair(t, sandbox.BtrfsDisk)
 	}
-	t.Run("beside a writer of small files", func(t *testing.T) {
-		from, to, _ := start(t)
-		leaveFullPool(t, from, to, func() { keepWriting(t, from.disk()) })
+	t.Run("beside a program that writes a log", func(t *testing.T) {
+		from, to := start(t)
+		log, err := os.Create(filepath.Join(from.disk(), "log"))
+		require.NoError(t, err)
+		defer log.Close()
+		var writer errgroup.Group
+		leaveFullPool(t, from, to, func() { writer.Go(func() error { return takeBlocks(t.Context(), log, 8) }) })
+		require.NoError(t, writer.Wait())
 	})
 	t.Run("while the spare is open", func(t *testing.T) {
-		from, to, spare := start(t)
-		file, err := os.Open(spare)
+		from, to := start(t)
+		file, err := os.Open(from.spare())
 		require.NoError(t, err)
 		defer file.Close()
 		leaveFullPool(t, from, to, func() {})
 	})
 	t.Run("with compression", func(t *testing.T) {
-		from, to, spare := start(t)
+		from, to := start(t)
 		require.NoError(t, syscall.Mount("", from.disk(), "", syscall.MS_REMOUNT, "compress-force=zstd"))
-		require.NoError(t, os.Remove(spare))
+		require.NoError(t, os.Remove(from.spare()))
 		from.restart()
 		leaveFullPool(t, from, to, func() {})
 	})
-	t.Run("with the one-block spare of release 0.1.0", func(t *testing.T) {
-		from, to, spare := start(t)
-		require.NoError(t, os.Truncate(spare, 4096))
-		from.restart()
-		leaveFullPool(t, from, to, func() { keepWriting(t, from.disk()) })
-	})
 }
 
-// keepWriting takes a few blocks of a full disk as soon as they are free, and keeps them.
-func keepWriting(t *testing.T, disk string) {
-	t.Helper()
-	file, err := os.Create(filepath.Join(disk, "log"))
-	require.NoError(t, err)
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		defer file.Close()
-		for blocks := 0; blocks < 8 && t.Context().Err() == nil; {
-			if _, err := file.Write(make([]byte, 4096)); err == nil {
-				blocks++
-			}
+// takeBlocks writes blocks to a full disk as soon as they are free.
+func takeBlocks(ctx context.Context, file *os.File, blocks int) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for blocks > 0 && ctx.Err() == nil {
+		if _, err := file.Write(make([]byte, 4096)); err == nil {
+			blocks--
+		} else if !errors.Is(err, syscall.ENOSPC) {
+			return err
 		}
-	})
-	t.Cleanup(writer.Wait)
+	}
+	return ctx.Err()
+}
+
+func (n *node) spare() string { return filepath.Join(n.config.Pools[0].Dir, "spare") }
+
+func TestShortSpareIsFilledOnceThereIsRoom(t *testing.T) {
+	t.Parallel()
+	from, to := newPair(t, sandbox.BtrfsDisk)
+	id := from.create("data")
+	spareSize := func() int64 {
+		info, err := os.Stat(from.spare())
+		require.NoError(t, err)
+		return info.Size()
+	}
+	require.NoError(t, os.Truncate(from.spare(), 4096)) // as release 0.1.0 made it
+	framework.Commit(t, from.disk())
+	free := fillDisk(t, from.disk())
+	from.restart()
+	require.EqualValues(t, 4096, spareSize())
+
+	free()
+	framework.Commit(t, from.disk())
+	from.moveTo(to, id).finish()
+	require.EqualValues(t, 256<<10, spareSize())
+}
+
+func TestLinkInPlaceOfTheSpareIsNotFollowed(t *testing.T) {
+	t.Parallel()
+	from, to := newPair(t, sandbox.BtrfsDisk)
+	id := from.createFilled("data", 8*volume.MiB)
+	want := from.checksum(id)
+	require.NoError(t, os.Remove(from.spare()))
+	require.NoError(t, os.Symlink(filepath.Join("images", filepath.Base(from.file(id))), from.spare()))
+	framework.Commit(t, from.disk())
+	fillDisk(t, from.disk())
+	m := from.moveTo(to, id)
+	m.final = true
+	require.ErrorIs(t, m.awaitFailure(), volume.ErrNoRoom)
+	require.Equal(t, want, from.checksum(id))
 }
 
 func TestDestinationThatFillsUpNeverGoesLive(t *testing.T) {
